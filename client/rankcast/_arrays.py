@@ -1,0 +1,167 @@
+"""Users' tensors as plain memory, and the one copy that a log call makes.
+
+torch is never imported here: a value can only be a tensor if the caller has imported it.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from rankcast_core import limits, parcel
+from rankcast_core.errors import InvalidRecord
+
+_NAMES = {stored: name for name, stored in parcel.STORED.items() if name != "bfloat16"}
+
+
+class Array:
+    """A view of the caller's value. `data` is a numpy array, or a detached torch tensor if it is not on the CPU.
+
+    `dtype` is a name in `parcel.STORED`. For bfloat16, a numpy `data` holds the raw bits as int16.
+    """
+
+    __slots__ = ("data", "dtype", "shape")
+
+    def __init__(self, data: Any, dtype: str) -> None:
+        self.data = data
+        self.dtype = dtype
+        self.shape: tuple[int, ...] = tuple(data.shape)
+
+    def __getitem__(self, index: Any) -> Array:
+        return Array(self.data[index], self.dtype)
+
+    @property
+    def on_device(self) -> bool:
+        return not isinstance(self.data, np.ndarray | np.generic)
+
+
+Cargo = tuple[dict[str, Any], dict[str, list[Array]]]
+"""A call's options, as plain msgpack data, and its arrays by name."""
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_array(value: Any) -> Array:
+    """View a tensor, an array or nested numbers. Ordinary dense values are not copied."""
+    if type(value) is not np.ndarray:
+        if is_tensor(value):
+            return _from_tensor(value)
+        if isinstance(value, list | tuple) and value and is_tensor(value[0]):
+            return _from_tensor(_stack(value))
+        try:
+            value = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InvalidRecord(f"it is not one rectangular array ({error}); pass a tensor or an array") from error
+    name = _NAMES.get(value.dtype)
+    if name is not None:
+        return Array(value, name)
+    if value.dtype.name == "bfloat16":
+        return Array(value.view(np.int16), "bfloat16")
+    if value.dtype.kind in "iuf":
+        name = value.dtype.name if value.dtype.name in parcel.STORED else "float64"
+        return Array(value.astype(name), name)
+    if value.dtype.kind == "c":
+        raise InvalidRecord("it holds complex numbers; log its abs() or its real part")
+    found = type(value.flat[0]).__name__ if value.size else value.dtype.name
+    raise InvalidRecord(f"it holds {found}, not numbers; pass a tensor or an array of numbers")
+
+
+def _stack(tensors: Any) -> Any:
+    try:
+        return sys.modules["torch"].stack([tensor.detach() for tensor in tensors])
+    except (RuntimeError, AttributeError) as error:
+        raise InvalidRecord(f"its items do not stack ({error}); pass one tensor") from error
+
+
+def _from_tensor(tensor: Any) -> Array:
+    try:
+        view = tensor.numpy(force=False) if not tensor.requires_grad else tensor.detach().numpy()
+        return Array(view, _NAMES[view.dtype])
+    except (TypeError, RuntimeError, KeyError):
+        tensor = plain_tensor(tensor)
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name not in parcel.STORED:
+        tensor, name = tensor.float(), "float32"  # the 8-bit floats
+    if tensor.device.type != "cpu":
+        return Array(tensor, name)
+    if name == "bfloat16":
+        tensor = tensor.view(sys.modules["torch"].int16)
+    return Array(tensor.numpy(), name)
+
+
+def plain_tensor(tensor: Any) -> Any:
+    """A detached, dense, real tensor of the same values, on the same device."""
+    torch = sys.modules["torch"]
+    tensor = tensor.detach()
+    if hasattr(tensor, "to_local"):  # a DTensor: gathering it would be a collective
+        tensor = tensor.to_local()
+    if tensor.is_meta:
+        raise InvalidRecord("it is on the meta device and has no values; log it after it is materialised")
+    if tensor.is_complex():
+        raise InvalidRecord("it holds complex numbers; log its abs() or its real part")
+    if tensor.is_nested:
+        raise InvalidRecord("it is a nested tensor; pass list(tensor.unbind())")
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout != torch.strided:
+        check_size(tensor.numel() * tensor.element_size())
+        tensor = tensor.to_dense()
+    return tensor.resolve_neg()
+
+
+def check_size(size: int) -> None:
+    if size > limits.RECORD_BYTES:
+        raise InvalidRecord(
+            f"it is {size / 2**30:.1f} GiB, past the limit of 2 GiB for one record; log a slice, or use max_images"
+        )
+
+
+class Packing:
+    """A parcel that is laid out but not copied yet."""
+
+    __slots__ = ("header", "size", "sources")
+
+    def __init__(self, cargo: Cargo) -> None:
+        options, arrays = cargo
+        self.sources: list[tuple[Any, int, int]] = []
+        specs: dict[str, list[Any]] = {}
+        offset = 0
+        for name, group in arrays.items():
+            specs[name] = []
+            for array in group:
+                data, axes = _in_memory_order(array)
+                size = math.prod(array.shape) * parcel.STORED[array.dtype].itemsize
+                specs[name].append((array.dtype, tuple(data.shape), axes, offset))
+                if size:
+                    self.sources.append((data, offset, size))
+                offset += parcel.aligned(size)
+        check_size(offset)
+        self.header = parcel.pack_header(options, specs)
+        self.size = len(self.header) + offset
+
+    def copy_into(self, target: memoryview) -> None:
+        start = len(self.header)
+        target[:start] = self.header
+        for data, offset, size in self.sources:
+            if isinstance(data, np.ndarray):
+                np.ndarray(data.shape, data.dtype, target, start + offset)[...] = data
+            else:
+                window = target[start + offset : start + offset + size]
+                sys.modules["torch"].frombuffer(window, dtype=data.dtype).view(data.shape).copy_(data)
+
+
+def _in_memory_order(array: Array) -> tuple[Any, list[int] | None]:
+    data = array.data
+    if array.on_device:
+        return data, None
+    data = np.asarray(data)
+    if data.flags.c_contiguous:
+        return data, None
+    order = sorted(range(data.ndim), key=lambda axis: -abs(data.strides[axis]))
+    return data.transpose(order), [order.index(axis) for axis in range(data.ndim)]

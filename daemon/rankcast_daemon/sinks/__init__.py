@@ -1,0 +1,1 @@
+"""One file per sink. Importing this package imports none of them."""
