@@ -1,0 +1,92 @@
+"""How far a sink has got, and the lock that lets one process at a time move it. Both live in `RUN_DIR/.rankcast`."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import json
+import os
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rankcast_core import runfolder
+from rankcast_core.errors import NewerFormat
+
+VERSION = 1
+_MARK_BYTES = 512
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
+
+
+def private_file(run_dir: Path, sink: str, suffix: str) -> Path:
+    return run_dir / runfolder.PRIVATE / f"{runfolder.safe_name(sink)}.{suffix}"
+
+
+def mark(run_dir: Path, offset: int) -> int:
+    """A checksum of the bytes before `offset`. Unlike an inode, it tells a new file from a copy of the old one."""
+    with open(run_dir / runfolder.EVENTS, "rb", buffering=0) as file:
+        size = min(offset, _MARK_BYTES)
+        tail = os.pread(file.fileno(), size, offset - size)
+    return zlib.crc32(tail) if len(tail) == size else -1
+
+
+@dataclass
+class Cursor:
+    offset: int = 0
+    mark: int = 0
+    state: Any = None
+    """What the sink's last `flush` returned."""
+    accepted: dict[str, int] = field(default_factory=dict)
+    """By kind, where the last event that the sink took begins."""
+    stuck: int = 0
+    """How many attempts have failed at the next event, with no telling whose fault it was."""
+
+    @classmethod
+    def load(cls, run_dir: Path, sink: str) -> Cursor:
+        """The stored cursor. A missing or damaged one is the start: a replay loses nothing."""
+        path = private_file(run_dir, sink, "cursor")
+        try:
+            stored = json.loads(path.read_bytes())
+            version = stored.pop("version")
+            if version > VERSION:
+                raise NewerFormat(str(path), version, VERSION)
+            cursor = cls(**stored)
+            numbers = (cursor.offset, cursor.stuck, *cursor.accepted.values())
+            return cursor if all(type(n) is int and 0 <= n < 2**62 for n in numbers) else cls()
+        except NewerFormat:
+            raise
+        except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return cls()
+
+    def save(self, run_dir: Path, sink: str) -> None:
+        content = json.dumps({"version": VERSION, **vars(self)}).encode()
+        runfolder.replace_file(private_file(run_dir, sink, "cursor"), content)
+
+
+class Lock:
+    """Held until `release` or the end of the process. Where the file system has no locks, it is always granted."""
+
+    def __init__(self, run_dir: Path, sink: str, *, wait: bool) -> None:
+        self._path = private_file(run_dir, sink, "lock")
+        self._path.parent.mkdir(exist_ok=True)
+        self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError as error:
+            if error.errno in _NO_LOCKS:
+                return
+            self.release()
+            if isinstance(error, BlockingIOError):
+                raise ValueError(f"sink {sink!r} of {run_dir} is being written now; wait for that to end") from None
+            raise
+
+    def is_in_place(self) -> bool:
+        """False once the folder has been deleted, when this lock keeps nobody out."""
+        try:
+            return os.path.samestat(os.stat(self._path), os.fstat(self._fd))
+        except FileNotFoundError:
+            return False
+
+    def release(self) -> None:
+        os.close(self._fd)
