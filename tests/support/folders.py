@@ -1,0 +1,54 @@
+"""Run folders written by hand, for testing what reads them."""
+
+import random
+
+from rankcast_core import events, runfolder
+
+
+def event(kind, key="", step=0, launch=1, **fields):
+    return {"kind": kind, "key": key, "step": step, "launch": launch, "time": 1000.0 + step, "ranks": 1} | fields
+
+
+def scalar(key, step, value, **fields):
+    return event("scalar", key, step, value=events.json_number(value), **fields)
+
+
+def histogram(key, step, edges, counts, nonfinite=0, **fields):
+    return event("histogram", key, step, edges=edges, counts=counts, nonfinite=nonfinite, **fields)
+
+
+def launch(number, resume_step=None):
+    return event("launch", launch=number, id=f"launch-{number}", world_size=1, resume_step=resume_step)
+
+
+def append(run_dir, lines, **manifest):
+    """Add events to a run folder, and set fields of its manifest."""
+    run_dir.mkdir(parents=True, exist_ok=True)
+    with open(run_dir / runfolder.EVENTS, "ab") as file:
+        file.writelines(map(events.encode, lines))
+    runfolder.write_manifest(run_dir, runfolder.read_manifest(run_dir) | manifest)
+    return run_dir
+
+
+def tangle(seed, length=300):
+    """Events of every kind with corrections, late parts, steps that go back and interleaved resumed launches."""
+    rng = random.Random(seed)
+    lines = [launch(1), launch(2, 25), launch(3, 32)]
+    for i in range(length):
+        step = rng.randrange(40) if rng.random() < 0.3 else i * 40 // length
+        shared = {"launch": rng.randint(1, 3), "revision": rng.choice(["", "", "replace", "late"])}
+        shared["ranks"] = rng.randint(shared["revision"] != "late", 3)
+        reduce = rng.choice(["mean", "sum", "min", "max"])
+        value = rng.choice([rng.random(), rng.random(), rng.randrange(9), float("nan"), float("inf")])
+        weight = rng.choice([{}, {"weight": rng.randrange(3)}])
+        low = rng.randrange(3)
+        kind = rng.choice(["image", "video"])
+        choices = [
+            scalar(reduce, step, value, reduce=reduce, **weight, **shared),
+            scalar("mean", step, value, **weight, **shared),
+            event("text", "note", step, text=f"line {i}", **shared),
+            histogram("grad", step, [low, low + 1, low + 2], [rng.randrange(9), 4], i % 2, **shared),
+            event(kind, "view", step, path=f"media/view/{i}.png", **shared),
+        ]
+        lines.append(rng.choice(choices))
+    return lines
