@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -154,6 +155,14 @@ class Packing:
             else:
                 window = target[start + offset : start + offset + size]
                 sys.modules["torch"].frombuffer(window, dtype=data.dtype).view(data.shape).copy_(data)
+
+    def pieces(self) -> Iterator[Any]:
+        """The same bytes as `copy_into` writes, for a file."""
+        yield self.header
+        for data, _, size in self.sources:
+            dense = data if isinstance(data, np.ndarray) else _from_tensor(data.cpu()).data
+            yield np.ascontiguousarray(dense).reshape(-1).view(np.uint8)
+            yield bytes(parcel.aligned(size) - size)
 
 
 def _in_memory_order(array: Array) -> tuple[Any, list[int] | None]:

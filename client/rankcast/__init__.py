@@ -1,0 +1,18 @@
+"""Asynchronous, rank-aware logging for distributed training.
+
+    import rankcast
+
+    run = rankcast.init("runs/unet")          # on every rank
+    run.scalar("train/loss", loss, step)      # the mean over ranks, with no collective
+    run.images("train/input", batch, step)    # one copy here; rendered by the daemon
+    run.close()
+"""
+
+from rankcast._init import init
+from rankcast._read import read
+from rankcast._run import Run
+from rankcast._schedule import Schedule
+from rankcast_core import __version__
+from rankcast_core.errors import InvalidRecord
+
+__all__ = ["InvalidRecord", "Run", "Schedule", "__version__", "init", "read"]

@@ -1,0 +1,70 @@
+"""Checks on what every log call has: a key, a step and ranks. Each raises `InvalidRecord` with cause and cure."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from typing import Any
+
+from rankcast_core import limits
+from rankcast_core.errors import InvalidRecord
+
+_ORDER = "the order of arguments is (key, value, step)"
+_MOST_LISTED_RANKS = 1 << 16
+
+
+def key(value: Any) -> str:
+    if not isinstance(value, str):
+        raise InvalidRecord(f"the key is a {type(value).__name__}, not a string; {_ORDER}")
+    if not 0 < len(value) <= limits.KEY_CHARACTERS:
+        raise InvalidRecord(f"the key has {len(value)} characters; use 1 to {limits.KEY_CHARACTERS}")
+    if type(value) is str and value.isascii():
+        return value
+    return value.encode(errors="replace").decode()  # a plain str, without lone surrogates
+
+
+def step(value: Any) -> int:
+    if type(value) is not int:
+        whole = None
+        with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
+            whole = int(value) if int(value) == value else None
+        if whole is None:
+            found = repr(value) if isinstance(value, float | None) else f"a {type(value).__name__}"
+            raise InvalidRecord(f"the step is {found}, not a whole number; {_ORDER}")
+        value = whole
+    if not -limits.STEP <= value <= limits.STEP:
+        raise InvalidRecord("the step does not fit 64 bits; count steps from 0")
+    checked: int = value
+    return checked
+
+
+def ranks(value: Any, world_size: int) -> list[int] | None:
+    """The ranks in order, or None for all. Listed ranks that this job does not have are left out."""
+    if isinstance(value, str) and value == "all":
+        return None
+    try:
+        listed = [operator.index(value)] if not hasattr(value, "__len__") else list(map(operator.index, value))
+    except TypeError:
+        raise InvalidRecord(f'ranks is {value!r:.60}; give a rank, a list of ranks or "all"') from None
+    chosen = sorted({rank for rank in listed if rank < world_size})
+    if not chosen or chosen[0] < 0:
+        raise InvalidRecord(f"ranks is {value!r:.60}, but this job has ranks 0 to {world_size - 1}; choose among those")
+    if len(chosen) == world_size:
+        return None
+    if len(chosen) > _MOST_LISTED_RANKS:
+        raise InvalidRecord(f'ranks lists more than {_MOST_LISTED_RANKS} ranks; list fewer, or use "all"')
+    return chosen
+
+
+def share(max_images: Any, members: list[int] | None, rank: int, world_size: int) -> tuple[int, list[int] | None]:
+    """This rank's part of `max_images`, and the ranks that have any. The remainder goes to the lowest ranks."""
+    try:
+        most = operator.index(max_images)
+    except TypeError:
+        most = 0
+    if most < 1:
+        raise InvalidRecord(f"max_images is {max_images!r:.60}; give a whole number, 1 or more")
+    count, place = (world_size, rank) if members is None else (len(members), members.index(rank))
+    if most < count:
+        members = list(range(most)) if members is None else members[:most]
+    return most // count + (place < most % count), members

@@ -1,0 +1,54 @@
+"""Which rank this process is."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+from collections.abc import Mapping
+
+from rankcast_core import limits
+
+# In order of precedence: torchrun and mpirun are often started inside srun, whose variables they inherit.
+_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),  # a plain batch script has SLURM_PROCID and SLURM_NTASKS too
+)
+
+
+def settle(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The caller's values where given, else detected ones. Raises `ValueError`."""
+    if rank is None or world_size is None:
+        detected = _from_process_group() or from_environment(os.environ)
+        rank = detected[0] if rank is None else rank
+        world_size = detected[1] if world_size is None else world_size
+    try:
+        rank, world_size = operator.index(rank), operator.index(world_size)
+    except TypeError:
+        raise ValueError(f"rank and world_size must be integers, not {rank!r} and {world_size!r}") from None
+    if not 0 <= rank < world_size <= limits.WORLD_SIZE:
+        raise ValueError(
+            f"rank {rank} does not fit world_size {world_size}; pass both, with "
+            f"0 <= rank < world_size <= {limits.WORLD_SIZE}"
+        )
+    return rank, world_size
+
+
+def _from_process_group() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+def from_environment(environment: Mapping[str, str]) -> tuple[int, int]:
+    for names in _VARIABLES:
+        rank, size = (environment.get(name, "").strip() for name in names)
+        if rank and size:
+            if not (rank.removeprefix("-").isdecimal() and size.removeprefix("-").isdecimal()):
+                raise ValueError(f"{names[0]}={rank!r} and {names[1]}={size!r} are not integers; correct or unset them")
+            if int(rank) >= 0:  # some scripts write -1 for "not distributed"
+                return int(rank), int(size)
+    return 0, 1

@@ -1,0 +1,82 @@
+"""A stream's side of the protocol, with no socket: what to offer next, and what a receipt changes.
+
+The same code delivers a live rank's ring and a dead one's. It never decodes a record.
+"""
+
+from __future__ import annotations
+
+import time
+
+from rankcast_core import wire
+from rankcast_core.errors import FormatError
+from rankcast_core.ring import ACKED, ADOPTED, CLOSED, DROPPED, HEAD, LAUNCH, REJECTED, Ring
+
+_BATCH_BYTES = 128 << 10
+
+
+class Courier:
+    def __init__(self, ring: Ring) -> None:
+        self.ring = ring
+        self.receipt = wire.Receipt(0)
+        self._batch = _BATCH_BYTES
+        self._offer: wire.Offer | None = None
+
+    def offer(self, flushed: int = 0, force: bool = False, waiting: bool = False) -> tuple[wire.Offer, list[bytes]]:
+        ring, counters = self.ring, self.ring.counters
+        # Read in this order, so that the clock and the state never speak for records that `end` leaves out.
+        clock = time.time()
+        state = wire.CLOSED if counters[CLOSED] else wire.DEAD if counters[ADOPTED] else wire.OPEN
+        end = counters[HEAD]
+        log = self._read_log(end)
+        wanted = self.receipt.wanted
+        self._offer = wire.Offer(
+            ring.identity.stream,
+            ring.packed_identity,
+            counters[ACKED],
+            end,
+            log,
+            clock,
+            state,
+            counters[LAUNCH],
+            counters[DROPPED],
+            counters[REJECTED],
+            flushed,
+            force,
+            waiting,
+            [want[:2] for want in wanted],
+        )
+        return self._offer, [ring.read_parcel(*want[2:4], min(want[4], wire.CREDIT_BYTES)) for want in wanted]
+
+    def _read_log(self, end: int) -> bytes:
+        ring, size = self.ring, self._batch
+        while True:
+            start = ring.counters[ACKED]
+            try:
+                return ring.read_log(start, min(size, end - start))
+            except FormatError:
+                # An overflow file was deleted. Send what precedes it, then skip it: the daemon reports the gap.
+                size //= 2
+                if size == 0:
+                    ring.counters[ACKED], size = min(ring.next_stored(start), end), self._batch
+                    ring.counters[DROPPED] += 1
+
+    def take(self, receipt: wire.Receipt) -> None:
+        offer, self.receipt = self._offer, receipt
+        self.ring.acknowledge(receipt.offset)
+        if receipt.launch > 0:
+            self.ring.counters[LAUNCH] = receipt.launch
+        if offer is not None and receipt.offset > offer.start:
+            self._batch = _BATCH_BYTES
+        elif offer is not None and len(offer.log) == self._batch and not (receipt.wanted or receipt.pause):
+            self._batch = min(self._batch * 4, wire.LOG_BYTES)  # the next record is longer than the batch
+
+    @property
+    def has_more(self) -> bool:
+        """Whether the last offer left something unsaid that should not wait for the next round."""
+        offer = self._offer
+        return offer is None or self.receipt.offset < offer.end or (offer.state != wire.OPEN and not self.receipt.ended)
+
+    @property
+    def has_news(self) -> bool:
+        counters = self.ring.counters
+        return counters[HEAD] > counters[ACKED]

@@ -1,0 +1,112 @@
+"""Where a daemon is: at an address that the user gave, or wherever the run folder's note says."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from rankcast_core import keys, runfolder
+
+NOTE = "daemon.json"
+KNOCK = "daemon.knock"
+"""Left beside the note by a rank on another host, to ask the daemon to listen on TCP."""
+HOME_ID = "id"
+"""In the run's home. A host is the daemon's own if this file matches the note."""
+
+_TCP = re.compile(r"tcp://(\[[0-9A-Fa-f:.]+\]|[\w.*-]+):(\d{1,5}|\*)")
+
+
+class Endpoint(NamedTuple):
+    address: str
+    keys: keys.ClientKeys | None = None
+
+
+class Locator(Protocol):
+    def locate(self) -> Endpoint | None:
+        """Where to try next, or None if there is nowhere yet. Raises `OSError` or `ValueError` with the reason."""
+
+    def reached(self) -> None:
+        """The last endpoint has answered."""
+
+    def advice(self) -> str:
+        """What to tell the user when nothing answers."""
+
+
+def check_address(address: object) -> str:
+    """The address in the form that ZeroMQ and `run_tag` need. Raises `ValueError`."""
+    if isinstance(address, str):
+        address = address.strip()
+        if address.startswith("ipc://") and address[6:] and "\0" not in address:
+            path = os.path.abspath(address[6:])
+            if len(os.fsencode(path)) > 103:
+                raise ValueError(f"the path in {address!r} is too long for a socket; keep it under 104 bytes")
+            return f"ipc://{path}"
+        if (match := _TCP.fullmatch(address)) and (match[2] == "*" or int(match[2]) < 65536):
+            return address
+    raise ValueError(f"{address!r} is not a daemon's address; write ipc:///path/to/socket or tcp://host:port")
+
+
+class GivenAddress:
+    def __init__(self, address: str, keys_folder: Path | None = None) -> None:
+        self._address = address
+        self._folder = keys_folder or keys.folder_from_environment()
+
+    def locate(self) -> Endpoint:
+        if self._folder is None or not self._address.startswith("tcp://"):
+            return Endpoint(self._address)
+        return Endpoint(self._address, keys.load_client(self._folder))
+
+    def reached(self) -> None:
+        pass
+
+    def advice(self) -> str:
+        return f"no daemon answers at {self._address}; check the address, and that `rankcast daemon` is listening there"
+
+
+class Note(NamedTuple):
+    """`.rankcast/daemon.json`: which host runs the self-started daemon. It touches the file every second."""
+
+    home: str
+    addresses: tuple[str, ...] = ()
+    keys: keys.ClientKeys | None = None
+    touched: float = 0.0
+
+    @staticmethod
+    def path(run_dir: Path) -> Path:
+        return run_dir / runfolder.PRIVATE / NOTE
+
+    @classmethod
+    def read(cls, run_dir: Path) -> Note | None:
+        """None if there is none. One that is damaged, or only half written, names no host."""
+        try:
+            with open(cls.path(run_dir), "rb") as file:
+                touched, content = os.fstat(file.fileno()).st_mtime, file.read(1 << 16)
+        except FileNotFoundError:
+            return None
+        try:
+            fields = json.loads(content)
+            client = keys.ClientKeys(*fields["keys"]) if fields["keys"] else None
+            return cls(str(fields["home"]), tuple(map(check_address, fields["addresses"])), client, touched)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            return cls("?", touched=touched)
+
+    def write(self, run_dir: Path, *, replace: bool) -> None:
+        """Without `replace`, raises `FileExistsError` if another host was first."""
+        path = self.path(run_dir)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content = json.dumps({"home": self.home, "addresses": self.addresses, "keys": self.keys}).encode()
+        if replace:
+            runfolder.replace_file(path, content, 0o600)
+            return
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+
+
+def home_id(home: Path) -> str | None:
+    try:
+        return (home / HOME_ID).read_text() or None
+    except FileNotFoundError:
+        return None

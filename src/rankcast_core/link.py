@@ -1,0 +1,123 @@
+"""A DEALER socket with one request in flight. After any trouble the socket is replaced, so no stale reply arrives."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+
+import zmq
+
+from rankcast_core import wire
+from rankcast_core.endpoint import Locator
+
+_CONNECT_SECONDS = 2.0
+_REPLY_SECONDS = 30.0
+_EVENTS = (
+    zmq.EVENT_CONNECTED
+    | zmq.EVENT_DISCONNECTED
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+    | zmq.EVENT_HANDSHAKE_SUCCEEDED
+)
+
+
+class Unreachable(Exception):
+    """No reply came. `certain` is true when waiting is unlikely to help, so the user should hear of it now."""
+
+    def __init__(self, reason: str, *, certain: bool = False) -> None:
+        super().__init__(reason)
+        self.certain = certain
+
+
+class Link:
+    """For use by one thread."""
+
+    def __init__(self, locator: Locator) -> None:
+        self._locator = locator
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._sockets: tuple[zmq.Socket[bytes], zmq.Socket[bytes]] | None = None
+        self._address = ""
+        self._has_keys = self._connected = self._greeted = self._answered = False
+        self._failed_handshakes = 0
+
+    def ask(self, message: wire.Message, frames: Sequence[bytes] = (), timeout: float = _REPLY_SECONDS) -> wire.Message:
+        """Raises `Unreachable`, also when the daemon refuses the request."""
+        try:
+            socket, monitor = self._sockets or self._connect()
+            socket.send_multipart([wire.encode(message), *frames], zmq.NOBLOCK, copy=not frames)
+            reply = wire.decode(self._await_reply(socket, monitor, timeout))
+        except Unreachable:
+            self._disconnect()
+            raise
+        except (OSError, ValueError, zmq.ZMQError) as error:
+            self._disconnect()
+            raise Unreachable(str(error), certain=True) from error
+        if not self._answered:
+            self._answered, self._failed_handshakes = True, 0
+            self._locator.reached()
+        if isinstance(reply, wire.Refusal):
+            raise Unreachable(f"the daemon refused: {reply.reason}", certain=True)
+        return reply
+
+    def _connect(self) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
+        endpoint = self._locator.locate()
+        if endpoint is None:
+            raise Unreachable(self._locator.advice())
+        socket = self._context.socket(zmq.DEALER)
+        socket.linger = 0
+        socket.reconnect_ivl, socket.reconnect_ivl_max = 20, 500
+        socket.maxmsgsize = wire.FRAME_BYTES
+        if endpoint.address.startswith("tcp://"):
+            socket.ipv6 = endpoint.address.startswith("tcp://[")
+        if endpoint.keys is not None:
+            socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = map(str.encode, endpoint.keys)
+        self._sockets = (socket, socket.get_monitor_socket(_EVENTS))
+        self._address, self._has_keys = endpoint.address, endpoint.keys is not None
+        self._connected = self._greeted = self._answered = False
+        socket.connect(endpoint.address)
+        return self._sockets
+
+    def _await_reply(self, socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes], timeout: float) -> bytes:
+        began = time.monotonic()
+        while True:
+            left = began + (timeout if self._connected else min(timeout, _CONNECT_SECONDS)) - time.monotonic()
+            ready = zmq.zmq_poll([(socket, zmq.POLLIN), (monitor, zmq.POLLIN)], max(int(left * 1000), 0))
+            if not ready:
+                raise Unreachable(self._locator.advice())
+            if ready[0][0] is socket:
+                return socket.recv_multipart()[0]
+            event = int.from_bytes(monitor.recv_multipart()[0][:2], sys.byteorder)
+            if event == zmq.EVENT_CONNECTED:
+                self._connected = True
+            elif event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                self._greeted = True
+            elif self._greeted or not self._address.startswith("tcp://"):
+                if socket.poll(0):  # a daemon may answer and leave at once
+                    return socket.recv_multipart()[0]
+                raise Unreachable(self._locator.advice())
+            else:
+                # A daemon that is killed in mid-handshake looks the same once, but not twice running.
+                self._failed_handshakes += 1
+                raise Unreachable(self._key_advice(event), certain=self._failed_handshakes > 1)
+
+    def _key_advice(self, event: int) -> str:
+        daemon = f"the daemon at {self._address}"
+        if not self._has_keys:
+            return f"{daemon} wants a key and none was given; set RANKCAST_KEYS to the folder from `rankcast keygen`"
+        if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
+            return f"{daemon} does not allow this client key; put its public half in the daemon's keys, under allowed/"
+        return f"{daemon} did not accept these keys; set RANKCAST_KEYS to a copy of that daemon's own keys"
+
+    def _disconnect(self) -> None:
+        if self._sockets is not None:
+            socket, monitor = self._sockets
+            self._sockets = None
+            socket.disable_monitor()
+            monitor.close(0)
+            socket.close(0)
+
+    def close(self) -> None:
+        self._disconnect()
+        self._context.term()

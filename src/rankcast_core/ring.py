@@ -1,0 +1,157 @@
+"""The ring file: a stream's shared memory and its spool in one. It outlives a killed rank.
+
+    counters | identity | log | arena
+
+The log is a circle of small records, addressed by offsets that only grow. The arena holds parcels. What fits neither
+is in overflow files: `<stream>.<number>.parcel`, and `<stream>.<start>-<end>.log` for a stretch of the log.
+The writer holds a lock on the file for as long as it lives. This module reads; `ringwriter` writes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import re
+from pathlib import Path
+
+from rankcast_core.errors import FormatError, NewerFormat
+from rankcast_core.locks import Lock
+from rankcast_core.records import Identity
+
+FORMAT_VERSION = 1
+SIGNATURE = int.from_bytes(b"rankring", "little")
+COUNTER_BYTES = 128
+
+# The counters, each a native 64-bit word that is stored in one instruction.
+MAGIC, VERSION, IDENTITY_SIZE, LOG_AT, LOG_SIZE = range(5)
+HEAD = 5
+"""The end of the log. Storing it publishes a record."""
+EVICTED = 6
+"""The log below this offset is in overflow files."""
+ACKED = 7
+DROPPED, REJECTED = 8, 9
+CLOSED = 10
+ADOPTED = 11
+"""Set once the writer is dead and another process holds the lock."""
+LAUNCH = 12
+
+
+def parcel_name(stream: str, number: int) -> str:
+    return f"{stream}.{number}.parcel"
+
+
+class Ring:
+    """The reading end. One thread reads while the writer writes, and takes no lock that a log call could hold."""
+
+    def __init__(self, path: Path, lock: Lock, memory: mmap.mmap) -> None:
+        self.path = path
+        self._lock = lock
+        self._memory = memory
+        self.counters = memoryview(memory)[:COUNTER_BYTES].cast("Q")
+        counters = self.counters
+        if counters[MAGIC] == SIGNATURE and counters[VERSION] > FORMAT_VERSION:
+            raise NewerFormat(f"the ring {path}", counters[VERSION], FORMAT_VERSION)
+        self._log_at, self._log_size = counters[LOG_AT], counters[LOG_SIZE]
+        if not (
+            counters[MAGIC] == SIGNATURE
+            and COUNTER_BYTES + counters[IDENTITY_SIZE] <= self._log_at < self._log_at + self._log_size <= len(memory)
+            and counters[ACKED] <= counters[HEAD] < 1 << 62
+            and counters[HEAD] - max(counters[ACKED], counters[EVICTED]) <= self._log_size
+        ):
+            raise FormatError(f"the ring {path} is damaged")
+        self.packed_identity = memory[COUNTER_BYTES : COUNTER_BYTES + counters[IDENTITY_SIZE]]
+        self.identity = Identity.unpack(self.packed_identity)
+        if path.stem != self.identity.stream:
+            raise FormatError(f"the ring {path} has another stream's name")
+        self._overflow = Path(self.identity.overflow_folder)
+
+    @staticmethod
+    def adopt(path: Path) -> Ring | None:
+        """Take over the ring of a dead writer. None if it is in use or gone. Raises `FormatError`."""
+        lock = Lock.take(path)
+        if lock is None:
+            return None
+        try:
+            with open(path, "r+b") as file:
+                if os.fstat(file.fileno()).st_size < COUNTER_BYTES:
+                    raise FormatError(f"the ring {path} is damaged")
+                ring = Ring(path, lock, mmap.mmap(file.fileno(), 0))
+        except BaseException:
+            lock.release()
+            raise
+        ring.counters[ADOPTED] = 1
+        return ring
+
+    def read_log(self, start: int, size: int) -> bytes:
+        """Up to `size` published bytes from `start`. They may end in mid-record. Raises `FormatError`."""
+        size = min(size, self.counters[HEAD] - start)
+        stored = b""
+        while len(stored) < size:
+            at = start + len(stored)
+            piece = self._read_circle(at, size - len(stored))
+            # Checked after the read: the writer evicts before it overwrites.
+            stored += piece if at >= self.counters[EVICTED] else self._read_evicted(at, size - len(stored))
+        return stored
+
+    def _read_circle(self, start: int, size: int) -> bytes:
+        at = start % self._log_size
+        return self._memory[self._log_at + at : self._log_at + min(at + size, self._log_size)]
+
+    def _read_evicted(self, start: int, size: int) -> bytes:
+        for low, high, path in self._stretches():
+            if low <= start < high:
+                with open(path, "rb") as file:
+                    if piece := os.pread(file.fileno(), min(size, high - start), start - low):
+                        return piece
+        raise FormatError(f"an overflow file of the ring {self.path} is missing or cut short")
+
+    def next_stored(self, start: int) -> int:
+        """Where the log can be read again, after a stretch at `start` that is lost."""
+        return min([low for low, _, _ in self._stretches() if low > start] + [self.counters[EVICTED]])
+
+    def _stretches(self) -> list[tuple[int, int, Path]]:
+        name = re.compile(rf"{self.identity.stream}\.(\d+)-(\d+)\.log")
+        matches = (name.fullmatch(found) for found in self._overflow_names())
+        return [(int(match[1]), int(match[2]), self._overflow / match[0]) for match in matches if match]
+
+    def _overflow_names(self) -> list[str]:
+        try:
+            return [name for name in os.listdir(self._overflow) if name.startswith(f"{self.identity.stream}.")]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def read_parcel(self, number: int, position: int, size: int) -> bytes:
+        """Part of a parcel, for a daemon that cannot reach our files. Short if the file is lost."""
+        try:
+            path = self._overflow / parcel_name(self.identity.stream, number) if number else self.path
+            with open(path, "rb") as file:
+                return os.pread(file.fileno(), size, position)
+        except FileNotFoundError:
+            return self._memory[position : position + size] if number == 0 else b""
+
+    def acknowledge(self, offset: int) -> None:
+        """The daemon has made the log durable up to `offset`."""
+        if self.counters[ACKED] < offset <= self.counters[HEAD]:
+            self.counters[ACKED] = offset
+
+    def remove(self) -> None:
+        """Delete the stream. The ring goes last, so that a kill leaves no file without it."""
+        for path in [self._overflow / name for name in self._overflow_names() if name != self.path.name] + [self.path]:
+            with contextlib.suppress(OSError):
+                path.unlink()
+        self.release()
+
+    def release(self) -> None:
+        """Leave the stream for someone else to deliver."""
+        self._lock.release()
+
+
+def peek(path: Path) -> tuple[Identity, memoryview] | None:
+    """A ring's identity and a copy of its counters, with no lock taken. None if it cannot be read."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            counters = memoryview(file.read(COUNTER_BYTES)).cast("Q")
+            return Identity.unpack(file.read(min(counters[IDENTITY_SIZE], 1 << 20))), counters
+    except (OSError, TypeError, IndexError, FormatError):
+        return None

@@ -1,0 +1,241 @@
+"""The writing end of a ring: reserve, copy, publish. A kill in mid-copy leaves nothing visible.
+
+Log calls come from any thread, and from signal handlers that interrupt a log call. So the lock is re-entrant, and
+each step that changes shared state contains no function call: CPython runs handlers only at calls and loops.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import mmap
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgpack
+
+from rankcast_core import ringfile
+from rankcast_core.records import Identity
+from rankcast_core.ring import ACKED, CLOSED, EVICTED, HEAD, Ring, parcel_name
+from rankcast_core.spool import Spool
+
+_UNPUBLISHED = 1 << 63
+_LOG_RESERVE = 64 << 20
+_DISK_RETRY_SECONDS = 1.0
+
+
+class Source(Protocol):
+    """A parcel that is ready to be copied."""
+
+    size: int
+
+    def copy_into(self, target: memoryview) -> None: ...
+
+    def pieces(self) -> Iterable[Any]: ...
+
+
+class RingWriter(Ring):
+    def __init__(self, spool: Spool, identity: Identity, buffer_bytes: int | None, overflow_bytes: int) -> None:
+        super().__init__(*ringfile.create(spool, identity, buffer_bytes))
+        self.accepted = 0
+        self.disk_error: OSError | None = None
+        self._mutex = threading.RLock()
+        self._view = memoryview(self._memory)
+        self._pack = msgpack.Packer().pack
+
+        self._head = 0
+        self._room_until = 0  # the log offset up to which a record needs no second look
+        self._shift = 0  # from a log offset in this lap of the circle to its place in the file
+
+        self._arena_at = self._log_at + self._log_size
+        self._arena_end = len(self._memory)
+        self._blocks: deque[list[int]] = deque()  # [position, end position, log offset that frees it], oldest first
+        self._reserving = False
+
+        self._overflow_bytes = overflow_bytes
+        self._numbers = itertools.count(1)
+        self._files: deque[tuple[int, Path, int]] = deque()  # (log offset that frees it, path, size)
+        self._spilled = 0
+        self._unspilled = 0  # only the reading thread adds to this
+        self._disk_retry_at = 0.0
+
+    def append(self, record: bytes, count: int = 1) -> int:
+        """Publish a record. Returns the log offset after it, or 0 if there is no room or the ring is closed."""
+        size = len(record)
+        with self._mutex:
+            head = self._head
+            end = head + size
+            if end <= self._room_until:
+                self._memory[head + self._shift : end + self._shift] = record
+                self.counters[HEAD] = self._head = end
+                self.accepted += count
+                return end
+            return self._append_at_edge(record, count)
+
+    def _append_at_edge(self, record: bytes, count: int) -> int:
+        counters, capacity, size = self.counters, self._log_size, len(record)
+        while not counters[CLOSED]:
+            head = self._head
+            end = head + size
+            oldest = max(counters[ACKED], counters[EVICTED])
+            if size > capacity:
+                return self._append_to_disk(record, count)
+            if end - oldest > capacity:
+                if not self._evict(oldest, head, b""):
+                    return 0
+                continue
+            at = self._log_at + head % capacity
+            first = min(size, self._arena_at - at)
+            lap = end - end % capacity
+            room_until = min(lap, oldest) + capacity
+            if self._head == head:
+                self._memory[at : at + first] = record[:first]
+                self._memory[self._log_at : self._log_at + size - first] = record[first:]
+                self._room_until, self._shift = room_until, self._log_at - lap
+                counters[HEAD] = self._head = end
+                self.accepted += count
+                return end
+        return 0
+
+    def _append_to_disk(self, record: bytes, count: int) -> int:
+        head = self._head
+        end = head + len(record)
+        path = self._evict(max(self.counters[ACKED], self.counters[EVICTED]), head, record)
+        if path is None:
+            return 0
+        if self._head != head:  # a signal handler logged meanwhile, and the file claims its offsets
+            path.unlink(missing_ok=True)
+            return 0
+        self._room_until = 0
+        self.counters[EVICTED] = end
+        self.counters[HEAD] = self._head = end
+        self.accepted += count
+        return end
+
+    def _evict(self, start: int, head: int, extra: bytes) -> Path | None:
+        """Move the unacknowledged log to an overflow file, followed by `extra`."""
+        size = head - start + len(extra)
+        if not self._disk_has_room(size, self._overflow_bytes):
+            return None
+        path = self._overflow / f"{self.identity.stream}.{start}-{start + size}.log"
+        if not self._spill(path, (self.read_log(start, head - start), extra), size):
+            return None
+        self._files.append((start + size, path, size))
+        if self.counters[EVICTED] < head:
+            self.counters[EVICTED] = head
+        return path
+
+    def _disk_has_room(self, size: int, budget: int) -> bool:
+        return self._spilled - self._unspilled + size <= budget and time.monotonic() >= self._disk_retry_at
+
+    def _spill(self, path: Path, pieces: Iterable[Any], size: int) -> bool:
+        draft = self._overflow / f"{self.identity.stream}.{next(self._numbers)}.tmp"
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.writelines(pieces)
+            draft.replace(path)
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            if not isinstance(error, OSError):
+                raise
+            # A full disk must not cost every later call a failed write.
+            self.disk_error, self._disk_retry_at = error.with_traceback(None), time.monotonic() + _DISK_RETRY_SECONDS
+            return False
+        with self._mutex:
+            self._spilled += size
+        return True
+
+    def append_parcel(self, fields: tuple[Any, ...], source: Source) -> int:
+        """Copy a parcel, then publish the record `fields` followed by the parcel's place. Returns as `append`."""
+        size = source.size
+        block = self._reserve(size)
+        if block is None:
+            return self._append_parcel_to_disk(fields, source)
+        end = 0
+        try:
+            at = block[0]
+            source.copy_into(self._view[at : at + size])
+            end = self.append(self._pack((*fields, 0, at, size)))
+        finally:
+            block[2] = end
+        return end
+
+    def _reserve(self, size: int) -> list[int] | None:
+        with self._mutex:
+            if self._reserving:
+                return None
+            self._reserving = True
+            try:
+                blocks, acked = self._blocks, self.counters[ACKED]
+                while blocks and blocks[0][2] <= acked:
+                    blocks.popleft()
+                # Going back to the start whenever the arena is empty keeps the copy's target in the CPU's cache.
+                at, limit = self._arena_at, self._arena_end
+                if blocks:
+                    oldest, after_newest = blocks[0][0], blocks[-1][1]
+                    if after_newest <= oldest:
+                        at, limit = after_newest, oldest
+                    elif after_newest + size <= limit:
+                        at = after_newest
+                    else:
+                        limit = oldest
+                if at + size > limit:
+                    return None
+                block = [at, at + size + -size % 64, _UNPUBLISHED]
+                blocks.append(block)
+                return block
+            finally:
+                self._reserving = False
+
+    def _append_parcel_to_disk(self, fields: tuple[Any, ...], source: Source) -> int:
+        # Parcels leave part of the budget alone, so that scalars keep flowing after pictures have filled theirs.
+        budget = self._overflow_bytes - min(self._overflow_bytes // 16, _LOG_RESERVE)
+        if self.counters[CLOSED] or not self._disk_has_room(source.size, budget):
+            return 0
+        number = next(self._numbers)
+        path = self._overflow / parcel_name(self.identity.stream, number)
+        if not self._spill(path, source.pieces(), source.size):
+            return 0
+        end = self.append(self._pack((*fields, number, 0, source.size)))
+        if end:
+            self._files.append((end, path, source.size))
+        else:
+            path.unlink(missing_ok=True)
+            with self._mutex:
+                self._spilled -= source.size
+        return end
+
+    @property
+    def is_filling(self) -> bool:
+        """Whether parcels come faster than the sender's usual pace takes them away."""
+        return len(self._blocks) > 2 or self._spilled > self._unspilled
+
+    def count(self, counter: int) -> None:
+        with self._mutex:
+            self.counters[counter] += 1
+
+    def acknowledge(self, offset: int) -> None:
+        super().acknowledge(offset)
+        while self._files and self._files[0][0] <= self.counters[ACKED]:
+            _, path, size = self._files.popleft()
+            with contextlib.suppress(OSError):
+                path.unlink()
+            self._unspilled += size
+
+    def close(self) -> None:
+        """Accept nothing more."""
+        with self._mutex:
+            self._room_until = 0
+            self.counters[CLOSED] = 1
+
+    def remove(self) -> None:
+        super().remove()
+        # A closed Run may be kept for long, and another thread may still be copying, so free the pages but not the map.
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            self._memory.madvise(mmap.MADV_REMOVE, self._log_at)

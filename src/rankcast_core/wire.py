@@ -1,0 +1,123 @@
+"""The messages between a stream and the daemon: one request, one reply. `docs/formats.md` describes the exchange.
+
+A message is one msgpack array, `[version, type, [fields...]]`, and an offer may be followed by raw frames. Later
+versions may add fields at the end. Nothing received is ever unpickled or executed.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import msgpack
+
+from rankcast_core import limits
+from rankcast_core.errors import FormatError, NewerFormat
+
+VERSION = 1
+LOG_BYTES = limits.INLINE_BYTES + (64 << 10)
+"""The most log that an offer carries: enough for the largest record."""
+CREDIT_BYTES = 8 << 20
+"""The most parcel bytes that a daemon asks for at once."""
+FRAME_BYTES = 16 << 20
+"""A peer that sends a larger frame is disconnected."""
+HEARTBEAT_SECONDS = 1.0
+
+OPEN, CLOSED, DEAD = "open", "closed", "dead"
+
+
+class Offer(NamedTuple):
+    stream: str
+    identity: bytes
+    start: int
+    end: int
+    """Where the log ends now. `log` may stop short of it."""
+    log: bytes
+    clock: float
+    state: str = OPEN
+    launch: int = 0
+    """The launch that the stream was last told it belongs to."""
+    dropped: int = 0
+    rejected: int = 0
+    flushed: int = 0
+    """How many records had been accepted at the last `flush`."""
+    force: bool = False
+    """Write this stream's points now, whoever they wait for."""
+    waiting: bool = False
+    """Someone waits in `flush` or `close`, so keep the reply's progress fresh."""
+    chunks: list[list[int]] = []  # noqa: RUF012
+    """For each raw frame: the log offset of its record, and how far into the parcel it starts."""
+
+
+class Receipt(NamedTuple):
+    offset: int
+    """The log is durable up to here."""
+    launch: int = 0
+    pause: float = 0.0
+    """Seconds to leave before the next offer."""
+    wanted: list[list[int]] = []  # noqa: RUF012
+    """Credit for parcel bytes: the record's log offset, how far into the parcel, then file, position and size."""
+    delivered: int = 0
+    """How many of the stream's records are in every sink."""
+    settled: int = 0
+    """The log offset that the daemon had reached when `delivered` was counted."""
+    children_pending: int = 0
+    ended: bool = False
+    """The daemon knows that the stream is over. Its ring may be removed."""
+    done: bool = False
+    """Ended and delivered, and if it was the run's last stream, the sinks have finished."""
+    notices: list[list[str]] = []  # noqa: RUF012
+    """Lines for the user, each with "out" or "err"."""
+    holdup: str = ""
+    """What delivery is waiting for, for the warning at a timeout."""
+
+
+class Refusal(NamedTuple):
+    reason: str
+
+
+class StatusQuery(NamedTuple):
+    run: str = ""
+    """One run, or empty for all."""
+
+
+class Status(NamedTuple):
+    report: dict[str, Any]
+
+
+Message = Offer | Receipt | Refusal | StatusQuery | Status
+
+_FIELDS: dict[type[Any], tuple[Any, ...]] = {
+    Offer: (str, bytes, int, int, bytes, float, str, int, int, int, int, bool, bool, list),
+    Receipt: (int, int, float, list, int, int, int, bool, bool, list, str),
+    Refusal: (str,),
+    StatusQuery: (str,),
+    Status: (dict,),
+}
+_BY_NAME = {kind.__name__.lower(): (kind, types) for kind, types in _FIELDS.items()}
+_NAMES = {kind: name for name, (kind, _) in _BY_NAME.items()}
+_LONGEST_ARRAY = 1 << 16
+
+
+def encode(message: Message) -> bytes:
+    packed: bytes = msgpack.packb((VERSION, _NAMES[type(message)], message), unicode_errors="surrogateescape")
+    return packed
+
+
+def decode(packed: bytes) -> Message:
+    """Raises `FormatError`."""
+    try:
+        version, name, fields, *_ = msgpack.unpackb(
+            packed, unicode_errors="surrogateescape", max_array_len=min(len(packed), _LONGEST_ARRAY)
+        )
+        if version > VERSION and name != "refusal":
+            raise NewerFormat("the other side's message", version, VERSION)
+        kind, types = _BY_NAME[name]
+        fields = fields[: len(types)]
+        if tuple(map(type, fields)) == types:
+            message: Message = kind(*fields)
+            return message
+    except NewerFormat:
+        raise
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise FormatError("the message is not one of rankcast's")
