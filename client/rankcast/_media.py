@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, SupportsIndex
@@ -10,6 +12,7 @@ from typing import Any, Literal, SupportsIndex
 from rankcast import _pictures, _values
 from rankcast._arrays import Cargo
 from rankcast._types import Ranks
+from rankcast_core.errors import InvalidRecord
 
 Mode = Literal["rgb", "rgba", "channels", "mask", "labels", "heatmap", "flow", "flow_middlebury"]
 ValueRange = tuple[float, float] | Literal["image", "batch"] | None
@@ -274,9 +277,15 @@ class MediaCalls:
         """
         if type(ranks) is int and ranks in self._others:
             return False
-        from rankcast import _graph
 
-        return self._log("graph", "graph", 0, ranks, lambda _: _graph.cargo(model, example_input))
+        def build(share: int | None) -> Cargo:
+            if "torch" not in sys.modules or not isinstance(model, sys.modules["torch"].nn.Module):
+                raise InvalidRecord(f"the model is a {type(model).__name__}; pass a torch.nn.Module")
+            from rankcast import _graph
+
+            return _graph.cargo(model, example_input)
+
+        return self._log("graph", "graph", 0, ranks, build)
 
     def preview(
         self,
@@ -303,20 +312,15 @@ class MediaCalls:
             return False
         from rankcast import _preview
 
-        try:
-            shown = _preview.first_batches(loader, batches, input_key, target_key if show_labels else None, class_names)
-        except Exception as error:
-            return self._reject(key, error)
-        accepted = [
-            self.images(
-                f"{key}_batch{index}",
-                inputs,
-                step,
-                value_range="image",
-                captions=labels,
-                max_images=max_images,
-                ranks=ranks,
-            )
-            for index, (inputs, labels) in enumerate(shown)
-        ]
-        return all(accepted)
+        accepted: list[bool] = []
+        shown = _preview.first_batches(loader, batches, input_key, target_key if show_labels else None, class_names)
+        with contextlib.closing(shown):
+            while True:
+                try:
+                    inputs, labels = next(shown)
+                except StopIteration:
+                    return all(accepted)
+                except Exception as error:
+                    return self._reject(key, error)
+                options: dict[str, Any] = {"value_range": "image", "captions": labels, "max_images": max_images}
+                accepted.append(self.images(f"{key}_batch{len(accepted)}", inputs, step, ranks=ranks, **options))

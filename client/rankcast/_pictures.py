@@ -54,7 +54,7 @@ class Request:
                 options[name] = pictures.check(name, value)
         layout = None if self.layout is None else str(self.layout).upper()
         mode, video = options.get("mode", "rgb"), self.video
-        if not hasattr(self.value, "shape") and _is_list_of_pictures(self.value):
+        if not hasattr(self.value, "shape") and is_list_of_pictures(self.value):
             arrays, self.sizes, self.count = _from_list(self.value, share, options, layout, video)
         else:
             array = as_array(self.value)
@@ -95,7 +95,7 @@ def is_pil(value: object) -> bool:
     return module is not None and isinstance(value, module.Image)
 
 
-def _is_list_of_pictures(value: Any) -> bool:
+def is_list_of_pictures(value: Any) -> bool:
     if not isinstance(value, list | tuple):
         return is_pil(value)
     while isinstance(value, list | tuple) and value:

@@ -13,6 +13,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rankcast_core import limits, runfolder
 from rankcast_core.errors import InvalidRecord
 
@@ -29,6 +32,8 @@ CAPTION_CHARACTERS = 500
 DEFAULT_BINS = 64
 BINS = 65_536
 BIN_METHODS = ("auto", "fd", "doane", "scott", "stone", "rice", "sturges", "sqrt")
+GRAPH_NODES = 100_000
+ROLES = ("target", "prediction")
 NAN_CLASS = -(2**31)
 """The class id of a pixel whose scores hold a NaN."""
 
@@ -207,9 +212,29 @@ def check_extent(height: int, width: int, tiles: int, frames: int | None = None)
     cure = "log less of it, or use max_images or a smaller scale"
     pixels = height * width * (frames or 1)
     if pixels > limits.PICTURE_PIXELS:
-        size = f"{width}×{height}" + (f" in {frames} frames" if frames else "")
-        raise InvalidRecord(f"it would be {size}, {pixels / 1e6:.0f} megapixels, past the limit of 256; {cure}")
+        size = f"{pixels / 1e6:,.1f} megapixels" + (f" in {frames} frames" if frames else "")
+        raise InvalidRecord(f"it would be {size}, past the limit of 256; {cure}")
     if tiles * (frames or 1) > TILES:
         raise InvalidRecord(f"it would have {tiles * (frames or 1)} tiles, past the limit of {TILES}; {cure}")
     if frames and max(height, width) > VIDEO_SIDE:
         raise InvalidRecord(f"it would be {width}×{height}, past a video's limit of {VIDEO_SIDE} a side; {cure}")
+
+
+def check_photograph(sizes: Sizes, tiles: int) -> None:
+    """Refuse a sample that masks cannot be laid over."""
+    if tiles > 1 or sizes.views > 1:
+        raise InvalidRecord(
+            f"masks go over one grey or RGB image, and each sample has {tiles * sizes.views}; "
+            "choose channels, as in x[:, :3], or set layout"
+        )
+
+
+def best_class(scores: NDArray[Any]) -> NDArray[np.int32]:
+    """The argmax of C,H,W. A NaN is kept, and so is the negative one-hot that marks an ignored pixel."""
+    ids: NDArray[np.int32] = scores.argmax(axis=0).astype(np.int32)
+    best = scores.max(axis=0)
+    if scores.dtype.kind == "f":
+        ids[np.isnan(best)] = NAN_CLASS
+    elif scores.dtype.kind == "i":
+        ids[best < 0] = -1
+    return ids

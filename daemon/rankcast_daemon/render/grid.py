@@ -99,7 +99,9 @@ class Canvas:
         return self.pixels[:, top : top + self.cell[0], left : left + self.cell[1]]
 
 
-def blank(plan: Plan, samples: Sequence[Sample], video: bool = False, alpha: bool = False) -> Canvas:
+def blank(
+    plan: Plan, samples: Sequence[Sample], video: bool = False, alpha: bool = False, font_size: int | None = None
+) -> Canvas:
     """A canvas with the padding and the captions on it."""
     options, (height, width) = plan.options, plan.cell
     rows, columns = plan.across(plan)
@@ -108,7 +110,7 @@ def blank(plan: Plan, samples: Sequence[Sample], video: bool = False, alpha: boo
     if any(captions):
         from rankcast_daemon.render.captions import fit
 
-        strip = fit(captions, plan.span * width)
+        strip = fit(captions, plan.span * width, font_size)
         width = -(-strip.width // plan.span)
     full = height + (strip.height if strip else 0)
     size = pictures.grid_size(rows, columns, (full, width), options.padding)

@@ -81,4 +81,4 @@ def _bins_by_method(values: NDArray[np.float64], method: str) -> int:
             method = "sqrt"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return min(len(np.histogram_bin_edges(values, method)) - 1, pictures.BINS)  # type: ignore[arg-type]
+        return min(len(np.histogram_bin_edges(values, method)) - 1, pictures.BINS)

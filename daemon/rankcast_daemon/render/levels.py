@@ -90,7 +90,7 @@ def to_bytes(values: NDArray[Any], span: Span) -> tuple[Pixels, NDArray[np.bool_
         work *= 255
     work += 0.5
     lowest = work.min()
-    missing = np.isnan(work).any(axis=-1) if np.isnan(lowest) else None
+    missing = np.asarray(np.isnan(work).any(axis=-1)) if np.isnan(lowest) else None
     if not (lowest >= 0 and work.max() < 256):
         work.clip(0, 255, out=work)
     return work.astype(np.uint8), missing
