@@ -32,18 +32,29 @@ _TEXTS = Option(
     lambda value: isinstance(value, str) or (isinstance(value, list) and all(isinstance(v, str) for v in value)),
 )
 _POSITIVE = Option("a whole number above 0", lambda value: type(value) is int and value > 0)
+_TAGS = Option(
+    "a string or a list of strings, each of 1 to 64 characters",
+    lambda value: _TEXTS.accepts(value) and all(0 < len(v) <= 64 for v in ([value] if type(value) is str else value)),
+)
+_PLACE = Option(
+    "a name of 1 to 128 characters with none of / \\ # ? % :",
+    lambda value: isinstance(value, str) and 0 < len(value) <= 128 and set(value).isdisjoint("/\\#?%:"),
+)
 _MODE = Option('"online" or "offline"', lambda value: value in ("online", "offline"))
 
 # A client of a shared daemon chooses these, so none may name a host, a credential or a path.
 BUILT_IN: Mapping[str, BuiltIn] = {
     FILES: BuiltIn("", {}),
     "tensorboard": BuiltIn(
-        "rankcast_daemon.sinks.tensorboard:TensorBoardSink", {"file_bytes": _POSITIVE}, "tensorboard", "tensorboard"
+        "rankcast_daemon.sinks.tensorboard.sink:TensorBoardSink",
+        {"file_bytes": _POSITIVE},
+        "tensorboard",
+        "tensorboard",
     ),
     "wandb": BuiltIn(
-        "rankcast_daemon.sinks.wandb:WandbSink",
-        dict.fromkeys(("project", "entity", "name", "group", "job_type", "notes"), _TEXT)
-        | {"tags": _TEXTS, "mode": _MODE},
+        "rankcast_daemon.sinks.wandb.sink:WandbSink",
+        dict.fromkeys(("name", "group", "job_type", "notes"), _TEXT)
+        | {"project": _PLACE, "entity": _PLACE, "tags": _TAGS, "mode": _MODE},
         "wandb",
         "'rankcast[wandb]'",
     ),

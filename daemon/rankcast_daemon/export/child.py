@@ -1,11 +1,12 @@
 """An exporter process. It talks to its supervisor in JSON lines.
 
 In: one object with the sink's options, then "wake" or "finish". The end of the input means that the daemon died.
-Out: `[what, value]` with `progress` (cursor, events set aside), `out`, `err`, `idle`, `done` or `error`.
+Out: `[what, value]` with `progress` (cursor, events set aside), `out`, `err`, `trouble`, `idle`, `done` or `error`.
 """
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import io
 import json
@@ -19,6 +20,9 @@ from typing import Any, BinaryIO, NoReturn
 
 from rankcast_daemon.export import blame
 from rankcast_daemon.export.follow import Follower
+from rankcast_daemon.sinks import trouble
+
+_EXIT_SECONDS = 2.0
 
 
 class _Pipe:
@@ -91,13 +95,15 @@ def _take_standard_streams() -> tuple[BinaryIO, _Pipe]:
     return source, pipe
 
 
-def main() -> NoReturn:
+def main() -> None:
     # A preempted job's SIGTERM reaches every process. The daemon says when there is no more to write.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(OSError):
         os.nice(5)
     source, pipe = _take_standard_streams()
+    trouble.report = lambda text: pipe.send("trouble", text)
+    atexit.register(_leave)  # The first hook runs last: after the sink's own, which remove temporary files.
     try:
         hello = json.loads(source.readline())
         orders = _Orders(source, hello["orphan_seconds"])
@@ -123,4 +129,7 @@ def main() -> NoReturn:
             pipe.send("idle", follower.offset)
     except BaseException as error:
         pipe.send("error", blame.describe(error))
-    _leave()
+        _leave()
+    limit = threading.Timer(_EXIT_SECONDS, _leave)
+    limit.daemon = True
+    limit.start()

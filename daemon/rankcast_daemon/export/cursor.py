@@ -65,7 +65,7 @@ class Cursor:
 
 
 class Lock:
-    """Held until `release` or the end of the process. Where the file system has no locks, it is always granted."""
+    """Held until `close` or the end of the process. Where the file system has no locks, it is always granted."""
 
     def __init__(self, run_dir: Path, sink: str, *, wait: bool) -> None:
         self._path = private_file(run_dir, sink, "lock")
@@ -76,7 +76,7 @@ class Lock:
         except OSError as error:
             if error.errno in _NO_LOCKS:
                 return
-            self.release()
+            self.close()
             if isinstance(error, BlockingIOError):
                 raise ValueError(f"sink {sink!r} of {run_dir} is being written now; wait for that to end") from None
             raise
@@ -88,5 +88,5 @@ class Lock:
         except FileNotFoundError:
             return False
 
-    def release(self) -> None:
+    def close(self) -> None:
         os.close(self._fd)

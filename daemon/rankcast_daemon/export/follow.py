@@ -51,7 +51,7 @@ class Follower:
         try:
             self._cursor = Cursor.load(run_dir, name)
         except BaseException:
-            self._lock.release()
+            self._lock.close()
             raise
 
     @property
@@ -82,12 +82,12 @@ class Follower:
             _say(f"sink {self._name!r} set {self.failed} events aside in all")
 
     def release(self) -> None:
-        self._lock.release()
+        self._lock.close()
 
     def _check_folder(self) -> None:
         if not self._lock.is_in_place():
             old, self._lock = self._lock, Lock(self._run_dir, self._name, wait=True)
-            old.release()
+            old.close()
         if mark(self._run_dir, self.offset) != self._cursor.mark:
             if self._sink is not None:
                 # Its output was probably deleted with the events, so it may well be unable to finish.

@@ -13,11 +13,18 @@ class Health:
     """One line when trouble starts and one when it ends, for at most three spells in ten minutes."""
 
     def __init__(self, sink: str) -> None:
-        self.error: str | None = None
+        self.failure: str | None = None
+        """Why the sink is not running."""
+        self.trouble: str | None = None
+        """What it says is wrong, while it runs."""
         self._sink = sink
         self._announced = False
         self._spells: deque[float] = deque(maxlen=_SPELLS)
         self._notices: deque[tuple[float, str]] = deque(maxlen=_NOTICES)
+
+    @property
+    def error(self) -> str | None:
+        return self.failure or self.trouble
 
     def news(self, now: float) -> str | None:
         if self.error is None and self._announced:

@@ -45,7 +45,7 @@ class _Child:
         os.set_blocking(self._orders.fileno(), False)
         os.set_blocking(self._replies.fileno(), False)
         self._unsent = self._unread = b""
-        self.ended = False
+        self.done = self.ended = False
 
     def send(self, order: Any) -> None:
         self._unsent += json.dumps(order).encode() + b"\n"
@@ -79,7 +79,6 @@ class _Child:
         return replies
 
     def kill(self) -> None:
-        # wandb-core is outside this group, but leaves by itself when its parent is gone.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self._orders.close()
@@ -139,7 +138,7 @@ class Exporter:
         """End the process now. A later `poll` starts another."""
         if self._child is not None:
             self._child.kill()
-        self._child, self._busy = None, False
+        self._child, self._busy, self._health.trouble = None, False, None
         self._failed_before = self.failed
 
     def poll(self, now: float, length: int) -> list[Message]:
@@ -177,7 +176,7 @@ class Exporter:
             if now - self._heard >= self._kill_after:
                 self._fail(now, f"it hung for {self._kill_after:g} s and was restarted")
             elif now - self._heard >= self._report_after and self.error is None:
-                self._health.error, self._failed_at = f"it has not answered for {self._report_after:g} s", self.cursor
+                self._health.failure, self._failed_at = f"it has not answered for {self._report_after:g} s", self.cursor
             return
         if self._length == 0:
             if self._finishing:  # The folder may not even exist.
@@ -200,12 +199,15 @@ class Exporter:
                 self.cursor, self._busy = value, False
                 self._recover()
             elif what == "done":
-                self._end()
-                return
+                child.done = True
+            elif what == "trouble":
+                self._health.trouble = value
             elif what == "error":
                 self._fail(now, value)
                 return
-        if child.ended:
+        if child.ended and child.done:
+            self._end()
+        elif child.ended:
             self._fail(now, "its process died")
 
     def _end(self) -> None:
@@ -215,12 +217,12 @@ class Exporter:
         self._finishing = not self.finished
 
     def _recover(self) -> None:
-        self._health.error, self._failures = None, 0
+        self._health.failure, self._failures = None, 0
 
     def _fail(self, now: float, error: str) -> None:
         self.kill()
-        if self.error is None:
+        if self._health.failure is None:
             self._failed_at = self.cursor
-        self._health.error = error.rstrip(".")
+        self._health.failure = error.rstrip(".")
         self._next_start = now + min(self._longest_backoff, 0.1 * 2.0 ** min(self._failures, 20))
         self._failures += 1
