@@ -20,12 +20,13 @@ TEXT_CHARACTERS = 50_000
 """The page shows this much of one text."""
 
 _KINDS = MEDIA_KINDS | {"scalar", "histogram", "text", "config", "launch"}
+_PLACEHOLDER = (("other", "", 0),)
 _MEDIA_FIELDS = ("width", "height", "frames", "fps", "sample_rate", "channels")
 
 
 def rows_of(events: Iterable[Event], run_dir: Path) -> list[Row]:
-    """One row for each event of a known kind. A row's position in the run is its identity, so this must not vary."""
-    return [_row(event, run_dir) for event in events if event.kind in _KINDS]
+    """One row for every event, even of a kind that is not shown, because a row's position is its identity."""
+    return [_row(event, run_dir) if event.kind in _KINDS else _PLACEHOLDER for event in events]
 
 
 def pack(rows: Sequence[Row]) -> str:

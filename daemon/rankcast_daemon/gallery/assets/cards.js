@@ -57,8 +57,9 @@ class SteppedCard extends Card {
 
   draw(series) {
     const steps = timeline.shown;
-    const panes = steps.map((step, i) => this.#fill((this.#panes[i] ??= this.#newPane()), series, step));
-    setChildren(this.body, panes);
+    // A canvas has no size until it is on the page, so the panes go there before they are filled.
+    setChildren(this.body, steps.map((_, i) => (this.#panes[i] ??= this.#newPane()).node));
+    steps.forEach((step, i) => this.#fill(this.#panes[i], series, step));
   }
 
   #newPane() {
@@ -81,7 +82,6 @@ class SteppedCard extends Card {
     if (all.length > points.length) facts.push(`last ${points.length} of ${whole(all.length)}`);
     setText(pane.caption, facts.join(" · "));
     pane.node.className = !last ? "absent" : last.step < step ? "earlier" : "";
-    return pane.node;
   }
 
   /** Points of one form can share a slot, which is what keeps a picture from flickering. */

@@ -23,7 +23,9 @@ class CurveSettings {
   }
 }
 
-function smooth(values, keep) {
+/** The window is at most a tenth of the curve, so a setting that suits a long one does not flatten a short one. */
+function smooth(values, smoothing) {
+  const keep = clamp(1 - 10 / values.length, 0, smoothing);
   let [sum, weight] = [0, 0];
   return values.map((value) => {
     if (!Number.isFinite(value)) return value;
@@ -124,6 +126,7 @@ class CurveCard extends Card {
       }
     }
     const up = { range: widen(low, high, 0.06), label: (value, digits) => short(log ? 10 ** value : value, digits) };
+    if (log) up.ticks = logTicks(...up.range);
     const plot = (this.#plot = new Plot(this.#canvas, { range: [from, to], label: countLabel, least: 1 }, up));
     const { pen } = plot;
     pen.fillStyle = plot.color("bad");

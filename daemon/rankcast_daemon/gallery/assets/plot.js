@@ -11,6 +11,14 @@ function ticks(low, high, count, least = 0) {
   return Array.from({ length }, (_, i) => (first + i) * gap);
 }
 
+/** Round values for an axis whose range is given, and returned, as logarithms. */
+function logTicks(low, high) {
+  if (high - low < 0.8) return ticks(10 ** low, 10 ** high, 5).map(Math.log10);
+  if (high - low > 2.2) return ticks(low, high, 5, 1);
+  const decades = ticks(low - 1, high, 5, 1);
+  return decades.flatMap((decade) => [1, 2, 5].map((n) => decade + Math.log10(n))).filter((at) => at >= low && at <= high);
+}
+
 /** A range that is never empty. */
 function widen(low, high, share = 0) {
   if (!(low <= high)) return [0, 1];
@@ -32,7 +40,7 @@ function countLabel(value, digits) {
 }
 
 class Plot {
-  /** Clears the canvas and draws axes. An axis is `{ range, label, least }`; `least` is the smallest gap between ticks. */
+  /** Clears the canvas and draws axes. An axis is `{ range, label }`, with its `ticks` or the `least` gap between them. */
   constructor(canvas, across, up) {
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
     canvas.width = Math.round(width * devicePixelRatio);
@@ -64,7 +72,7 @@ class Plot {
 
   #drawAxes(across, up) {
     const { pen } = this;
-    const rows = ticks(...up.range, 5, up.least);
+    const rows = up.ticks ?? ticks(...up.range, 5, up.least);
     const labels = tickLabels(rows, up.label);
     this.left = Math.max(PLOT_MARGIN.left, ...labels.map((label) => pen.measureText(label).width + 12));
     const columns = ticks(...across.range, Math.max((this.right - this.left) / 60, 2), across.least);

@@ -139,6 +139,7 @@ class Store {
   }
 
   taker(kind, key, launch) {
+    if (kind === "other") return () => {};
     if (kind === "config") return ([, , config]) => Object.entries(config).forEach((pair) => this.config.set(...pair));
     if (kind === "launch") return ([, , resumeStep]) => this.resume(launch, resumeStep);
     const group = this.groups[GROUPS[kind] ?? "media"];
