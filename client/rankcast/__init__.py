@@ -1,11 +1,11 @@
 """Asynchronous, rank-aware logging for distributed training.
 
-    import rankcast
+import rankcast
 
-    run = rankcast.init("runs/unet")          # on every rank
-    run.scalar("train/loss", loss, step)      # the mean over ranks, with no collective
-    run.images("train/input", batch, step)    # one copy here; rendered by the daemon
-    run.close()
+run = rankcast.init("runs/unet")          # on every rank
+run.scalar("train/loss", loss, step)      # the mean over ranks, with no collective
+run.images("train/input", batch, step)    # one copy here; rendered by the daemon
+run.close()
 """
 
 from rankcast._init import init

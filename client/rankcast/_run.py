@@ -111,7 +111,7 @@ class Run(MediaCalls):
     ) -> bool:
         """Log many numbers as one record, each as `scalar` would. A bad value does not cost the others.
 
-            run.scalars({"loss": loss, "lr": lr}, step, prefix="train")     # train/loss, train/lr
+        run.scalars({"loss": loss, "lr": lr}, step, prefix="train")     # train/loss, train/lr
         """
         if ranks is self._all and reduce is _MEAN and weight is _ONE and prefix is None:
             if (
@@ -224,7 +224,7 @@ class Run(MediaCalls):
     def update_config(self, mapping: Any) -> None:
         """Add hyperparameters, or replace them by top-level name. Where ranks disagree, the lowest wins.
 
-            run.update_config({"parameters": 1_200_000})
+        run.update_config({"parameters": 1_200_000})
         """
         if self._channel is None:
             return
@@ -239,7 +239,7 @@ class Run(MediaCalls):
     def stats(self) -> Stats:
         """This process's counts so far: the integers `accepted`, `dropped`, `rejected` and `pending`.
 
-            assert run.stats().dropped == 0
+        assert run.stats().dropped == 0
         """
         return Stats() if self._channel is None else self._channel.stats()  # type: ignore[no-any-return]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import time
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,10 @@ KNOCK = "daemon.knock"
 """Left beside the note by a rank on another host, to ask the daemon to listen on TCP."""
 HOME_ID = "id"
 """In the run's home. A host is the daemon's own if this file matches the note."""
+
+DAMAGED = "?"
+"""The home of a note that cannot be read."""
+STALE_SECONDS = 10
 
 _TCP = re.compile(r"tcp://(\[[0-9A-Fa-f:.]+\]|[\w.*-]+):(\d{1,5}|\*)")
 
@@ -74,6 +79,10 @@ class Note(NamedTuple):
     keys: keys.ClientKeys | None = None
     touched: float = 0.0
 
+    @property
+    def is_fresh(self) -> bool:
+        return abs(time.time() - self.touched) < STALE_SECONDS
+
     @staticmethod
     def path(run_dir: Path) -> Path:
         return run_dir / runfolder.PRIVATE / NOTE
@@ -91,7 +100,7 @@ class Note(NamedTuple):
             client = keys.ClientKeys(*fields["keys"]) if fields["keys"] else None
             return cls(str(fields["home"]), tuple(map(check_address, fields["addresses"])), client, touched)
         except (ValueError, TypeError, KeyError, RecursionError):
-            return cls("?", touched=touched)
+            return cls(DAMAGED, touched=touched)
 
     def write(self, run_dir: Path, *, replace: bool) -> None:
         """Without `replace`, raises `FileExistsError` if another host was first."""

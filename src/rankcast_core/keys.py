@@ -1,8 +1,8 @@
 """The CURVE keys that guard TCP, as ZeroMQ certificate files in one folder.
 
-    server.key  server.key_secret      the daemon's pair; ranks need the public half
-    client.key_secret                  the ranks' pair
-    allowed/*.key                      the public keys that the daemon lets in
+server.key  server.key_secret      the daemon's pair; ranks need the public half
+client.key_secret                  the ranks' pair
+allowed/*.key                      the public keys that the daemon lets in
 """
 
 from __future__ import annotations

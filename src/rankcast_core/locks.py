@@ -36,6 +36,13 @@ class Lock:
         lock.release()
         return None
 
+    @classmethod
+    def is_free(cls, path: Path) -> bool:
+        lock = cls.take(path)
+        if lock is not None:
+            lock.release()
+        return lock is not None
+
     def release(self) -> None:
         """Close our descriptor. A child process that was handed it keeps the lock."""
         if self in _held:

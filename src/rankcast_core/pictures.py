@@ -27,6 +27,9 @@ AXES = "NKTHWC"
 
 TILES = 250_000
 """In one picture, counting every frame."""
+MARKS = 2_000_000
+"""Points, or boxes, in one call, counting every time step."""
+AUDIO_CLIPS = 4096
 VIDEO_SIDE = 65_535
 CAPTION_CHARACTERS = 500
 DEFAULT_BINS = 64
@@ -218,6 +221,13 @@ def check_extent(height: int, width: int, tiles: int, frames: int | None = None)
         raise InvalidRecord(f"it would have {tiles * (frames or 1)} tiles, past the limit of {TILES}; {cure}")
     if frames and max(height, width) > VIDEO_SIDE:
         raise InvalidRecord(f"it would be {width}×{height}, past a video's limit of {VIDEO_SIDE} a side; {cure}")
+
+
+def check_marks(name: str, shapes: Sequence[Sequence[int]], frames: Sequence[int | None]) -> None:
+    """Refuse more points or boxes than can be drawn in reasonable time. Each sample's are T,rows,columns."""
+    count = sum(shape[1] * max(shape[0], length or 1) for shape, length in zip(shapes, frames, strict=False))
+    if count > MARKS:
+        raise InvalidRecord(f"{name} has {count} entries over all frames, past the limit of {MARKS}; pass fewer")
 
 
 def check_photograph(sizes: Sizes, tiles: int) -> None:

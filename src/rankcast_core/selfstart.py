@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from rankcast_core import runfolder
-from rankcast_core.endpoint import HOME_ID, KNOCK, Endpoint, Note, home_id
+from rankcast_core.endpoint import HOME_ID, KNOCK, STALE_SECONDS, Endpoint, Note, home_id
 from rankcast_core.locks import Lock
 from rankcast_core.spool import Spool
 
@@ -22,7 +22,6 @@ LOG = "daemon.log"
 RUN_NAME = "run"
 """In the run's home: the path of the run folder."""
 
-_STALE_SECONDS = 10
 _LONG_STALE_SECONDS = 300  # judged against another host's clock, hence the margin
 
 
@@ -72,7 +71,7 @@ class SelfStarted:
         if self._watched is None or self._watched[0] != note:
             self._watched = (note, time.monotonic())
         unchanged = time.monotonic() - self._watched[1]
-        return unchanged > _STALE_SECONDS or (unchanged > 2 and time.time() - note.touched > _LONG_STALE_SECONDS)
+        return unchanged > STALE_SECONDS or (unchanged > 2 and time.time() - note.touched > _LONG_STALE_SECONDS)
 
     def _elsewhere(self, note: Note) -> Endpoint | None:
         self._watched = self._watched or (note, time.monotonic())
@@ -133,6 +132,14 @@ def take_home(spool: Spool, run_dir: Path) -> Lock | None:
     return lock
 
 
+def run_of(home: Path) -> Path | None:
+    """The run folder that a home belongs to."""
+    try:
+        return Path(os.fsdecode((home / RUN_NAME).read_bytes()))
+    except OSError:
+        return None
+
+
 def discard_home_if_unused(home: Path) -> None:
     """Call with the home's lock held."""
     if set(os.listdir(home)) <= {HOME_ID, RUN_NAME}:
@@ -144,7 +151,8 @@ def discard_home_if_unused(home: Path) -> None:
 def detach(spool: Spool, module: list[str], log: int = subprocess.DEVNULL, fds: tuple[int, ...] = ()) -> None:
     """Run `python -m` in a session of its own, as nobody's descendant, holding none of our pipes.
 
-    Launchers end a failed job by process group, by pid or by descent, and wait for its pipes to close.
+    Launchers end a failed job by process group, by pid or by descent, and wait for its pipes to close. SIGTERM is
+    ignored until the module has installed its own handler.
     """
     environment = os.environ | spool.environment() | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     environment.pop("WANDB_SERVICE", None)  # the trainer's own W&B process, which ends with it
@@ -152,7 +160,7 @@ def detach(spool: Spool, module: list[str], log: int = subprocess.DEVNULL, fds: 
         if paths := environment.get(name):
             environment[name] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
     subprocess.run(
-        ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-m", *module],
+        ["/bin/sh", "-c", 'trap "" TERM HUP; "$@" &', "sh", sys.executable, "-m", *module],
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,

@@ -10,6 +10,8 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankcast_core.locks import Lock
+
 _MEMORY = frozenset({"tmpfs", "ramfs"})
 _NETWORK = frozenset({"nfs", "nfs4", "lustre", "gpfs", "cifs", "smb3", "beegfs", "ceph", "wekafs", "panfs"})
 _LONGEST_SOCKET_PATH = 100
@@ -54,6 +56,10 @@ class Spool:
     def home(self, run_dir: Path) -> Path:
         """The folder of a run's inbox. Whoever holds its lock is the run's one writer on this host."""
         return self.disk / f"run-{run_tag(str(run_dir))}"
+
+    def is_served(self, run_dir: Path) -> bool:
+        """Whether a process on this host is writing the run."""
+        return self.home(run_dir).exists() and not Lock.is_free(self.home(run_dir))
 
     def homes(self) -> list[Path]:
         return sorted(self.disk.glob("run-*"))

@@ -78,6 +78,8 @@ class Refusal(NamedTuple):
 class StatusQuery(NamedTuple):
     run: str = ""
     """One run, or empty for all."""
+    drain: bool = False
+    """Stop waiting for ranks that have fallen silent."""
 
 
 class Status(NamedTuple):
@@ -90,7 +92,7 @@ _FIELDS: dict[type[Any], tuple[Any, ...]] = {
     Offer: (str, bytes, int, int, bytes, float, str, int, int, int, int, bool, bool, list),
     Receipt: (int, int, float, list, int, int, int, bool, bool, list, str),
     Refusal: (str,),
-    StatusQuery: (str,),
+    StatusQuery: (str, bool),
     Status: (dict,),
 }
 _BY_NAME = {kind.__name__.lower(): (kind, types) for kind, types in _FIELDS.items()}

@@ -1,0 +1,299 @@
+"""When the parts logged under one key become a point, and what that point is. Pure: the time is an argument."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from rankcast_core.events import LATE, REPLACE
+
+SCALAR = "scalar"
+ADDITIVE = frozenset({SCALAR, "histogram", "text", "overview"})
+"""Kinds to which a rank may add again at the same step. A repeated picture is a new one."""
+
+QUIET_SECONDS = 2.0
+FIRST_POINT_SECONDS = 10.0
+SILENT_SECONDS = 3.0
+_KEPT_BYTES = 1 << 20
+
+Place = tuple[int, int, int]
+"""Lap (how often the steps have gone backwards), step, and repeat of a picture at that step."""
+
+Part = list[Any]
+"""One source's share of a group, indexed by the names below. A list, because a thousand ranks make many."""
+CONTENT, WEIGHT, FIRST_RECORD, TIME, RANK = range(5)
+# CONTENT is the folded value (weight × value for a mean), or for a parcel a list of [file name, size].
+
+
+@dataclass(slots=True)
+class Source:
+    """A stream, as far as the daemon has read it."""
+
+    number: int
+    stream: str
+    owner: str
+    launch: int
+    rank: int
+    is_local: bool = False
+    offset: int = 0
+    received: int = 0
+    dropped: int = 0
+    rejected: int = 0
+    flushed: int = 0
+    clock: float = 0.0
+    """The rank's own time up to which its records have been read."""
+    last_step: int | None = None
+    state: str = "open"
+    # The rest starts afresh with each daemon, which is what restarts every timeout.
+    heard_at: float = 0.0
+    caught_up_at: float = 0.0
+    """We have everything that the stream held at this time of ours."""
+    answered_at: float = float("-inf")
+    unread_bytes: int = 0
+    forced: int = 0
+    """Points that hold a record up to this number wait for nobody."""
+    is_waiting: bool = False
+    is_lost: bool = False
+    """Silent for too long to wait for. It may still come back."""
+
+    @property
+    def is_gone(self) -> bool:
+        return self.state != "open" or self.is_lost
+
+    @property
+    def is_child(self) -> bool:
+        return self.owner != self.stream
+
+
+class Roster(Protocol):
+    """What a group needs to know of its launch."""
+
+    world_size: int
+    timeout: float
+    sources: dict[int, Source]
+    mains: dict[int, Source]
+    """By rank."""
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    place: Place
+    reduce: str
+    members: list[int] | None
+    opened: float
+    parts: dict[int, Part] = field(default_factory=dict)
+    repeaters: list[int] = field(default_factory=list)
+    """Ranks that had already been counted in the point that this group adds to."""
+    revision: str | None = None
+    """None while the group is open."""
+    turn: int = 0
+    """Its place among its track's sealed groups."""
+    number: int = 0
+    """Its row in the inbox, once it has one."""
+    result: Any = None
+    """What the renderer made of it."""
+
+    @property
+    def step(self) -> int:
+        return self.place[1]
+
+    def ordered_parts(self) -> list[Part]:
+        return sorted(self.parts.values(), key=lambda part: part[RANK])
+
+    def ranks(self) -> int:
+        return len({part[RANK] for part in self.parts.values()}.difference(self.repeaters))
+
+    def files(self) -> list[list[Any]]:
+        return [file for part in self.parts.values() for file in part[CONTENT]]
+
+    def fold(self) -> tuple[float, float]:
+        """A scalar's value and total weight, reduced in rank order."""
+        parts = self.ordered_parts()
+        total, weight = parts[0][CONTENT], parts[0][WEIGHT]
+        for part in parts[1:]:
+            total, weight = combine(self.reduce, total, part[CONTENT]), weight + part[WEIGHT]
+        if self.reduce == "mean":
+            return total / weight if weight else math.nan, weight
+        return total, weight
+
+
+def combine(reduce: str, old: Any, new: Any) -> Any:
+    if reduce == "min" or reduce == "max":
+        return new if math.isnan(new) or (new < old if reduce == "min" else new > old) else old
+    return old + new
+
+
+UNJOINED = -1
+"""Stands for a rank that has no stream yet, where a source's number is expected."""
+
+
+class Track:
+    """One key and kind in one launch. Its points are sealed, and then written, in order."""
+
+    __slots__ = ("_heap", "expected", "key", "kind", "last", "open", "positions", "sealed")
+
+    def __init__(self, kind: str, key: str) -> None:
+        self.kind, self.key = kind, key
+        self.positions: dict[int, Place] = {}
+        self.expected: set[int] = set()
+        """The sources that took part in the last point."""
+        self.last: Group | None = None
+        """The newest point. It has its parts only while a late one could be merged with them."""
+        self.open: dict[Place, Group] = {}
+        self.sealed: deque[Group] = deque()
+        self._heap: list[Place] = []
+
+    def insert(self, group: Group) -> Group:
+        self.open[group.place] = group
+        heapq.heappush(self._heap, group.place)
+        return group
+
+    def add(
+        self,
+        source: Source,
+        step: int,
+        time: float,
+        content: Any,
+        weight: float,
+        reduce: str,
+        members: list[int] | None,
+        now: float,
+    ) -> Group:
+        number = source.number
+        before = self.positions.get(number)
+        lap = 0 if before is None else before[0] + (step < before[1])
+        if self.last is not None and lap < self.last.place[0]:
+            lap = self.last.place[0]
+        place = (lap, step, 0)
+        if before is not None and before[1] == step and before[0] == lap and self.kind not in ADDITIVE:
+            place = (lap, step, before[2] + 1)
+        self.positions[number] = place
+        group = self.open.get(place) or self.insert(Group(place, reduce, members, now))
+        if weight != 1 and group.reduce == "mean":
+            content = content * weight if weight else 0.0  # an empty shard's NaN must not count
+        part = group.parts.get(number)
+        if part is None:
+            group.parts[number] = [content, weight, source.received, time, source.rank]
+            if before == place:
+                group.repeaters.append(source.rank)
+        else:
+            part[CONTENT] = combine(group.reduce, part[CONTENT], content)
+            part[WEIGHT] += weight
+            part[TIME] = time
+        return group
+
+    @property
+    def head(self) -> Group:
+        return self.open[self._heap[0]]
+
+    def blocker(self, roster: Roster, now: float) -> int | None:
+        """A source that the oldest open group waits for, or None if it is ready."""
+        group, last, sources = self.head, self.last, roster.sources
+        if last is None or group.place > last.place:
+            absent = self._absent(group, roster, now)
+            if absent is not None:
+                return None if _is_forced(group, sources) else absent
+        for number, part in group.parts.items():
+            source = sources[number]
+            if source.stream != source.owner and _siblings_may_follow(group, source, roster, now):
+                return None if _is_forced(group, sources) else number
+            if (
+                self.positions[number] == group.place
+                and self.kind in ADDITIVE
+                and part[FIRST_RECORD] > source.flushed
+                and source.clock < part[TIME] + QUIET_SECONDS
+                and _is_awaited(source, group, max(roster.timeout, FIRST_POINT_SECONDS), roster, now)
+            ):
+                return None if _is_forced(group, sources) else number
+        return None
+
+    def _absent(self, group: Group, roster: Roster, now: float) -> int | None:
+        place, members = group.place, None if group.members is None else set(group.members)
+        briefly = min(roster.timeout, FIRST_POINT_SECONDS)
+        if self.last is None:
+            for rank in members or range(roster.world_size):
+                source = roster.mains.get(rank)
+                if source is None:
+                    if now < group.opened + briefly:
+                        return UNJOINED
+                elif self.positions.get(source.number, ()) < place and _is_awaited(source, group, briefly, roster, now):
+                    return None if self._speaks_through_child(source, group, roster) else source.number
+            return None
+        if len(group.parts) == len(self.positions):
+            return None
+        for number, position in self.positions.items():
+            source = roster.sources.get(number) if position < place else None
+            if source is not None and (members is None or source.rank in members):
+                # Whoever logged this key before gets a moment, as its records may simply be on their way.
+                patience = min(briefly, QUIET_SECONDS)
+                if number in self.expected and not source.is_child:
+                    patience = briefly if place[2] else roster.timeout
+                if _is_awaited(source, group, patience, roster, now):
+                    return number
+        return None
+
+    @staticmethod
+    def _speaks_through_child(source: Source, group: Group, roster: Roster) -> bool:
+        """Whether every rank that the point could expect is there, `source`'s by way of a child process."""
+        ranks = {part[RANK] for part in group.parts.values()}
+        return source.rank in ranks and len(ranks) == len(group.members or range(roster.world_size))
+
+    def seal(self, world_size: int) -> Group:
+        """Close the oldest open group, and decide how it stands to the points before it."""
+        group, last = self.open.pop(heapq.heappop(self._heap)), self.last
+        group.turn = self.sealed[-1].turn + 1 if self.sealed else 0
+        self.sealed.append(group)
+        if last is None or group.place[:2] > last.place[:2]:
+            group.revision, self.expected = "", set(group.parts)
+        else:
+            self.expected.update(group.parts)
+            if group.place < last.place or (group.place == last.place and not last.parts):
+                group.revision = LATE
+                return group
+            group.revision = REPLACE
+            if group.place == last.place:
+                _merge(last, group)
+        group.repeaters = []
+        keeps = self.kind == SCALAR or self._is_worth_keeping(group, world_size)
+        self.last = Group(group.place, group.reduce, None, 0.0, group.parts if keeps else {})
+        return group
+
+    def _is_worth_keeping(self, group: Group, world_size: int) -> bool:
+        if group.ranks() < len(group.members or range(world_size)):
+            return True
+        return self.kind in ADDITIVE and sum(size for _, size in group.files()) <= _KEPT_BYTES
+
+
+def _merge(earlier: Group, group: Group) -> None:
+    group.reduce = earlier.reduce
+    for number, old in earlier.parts.items():
+        new = group.parts.get(number)
+        if new is None:
+            # Its record is delivered already, so this copy must not hold the source's count back.
+            group.parts[number] = [old[CONTENT], old[WEIGHT], math.inf, old[TIME], old[RANK]]
+        else:
+            new[CONTENT] = combine(group.reduce, old[CONTENT], new[CONTENT])
+            new[WEIGHT] += old[WEIGHT]
+
+
+def _is_awaited(source: Source, group: Group, patience: float, roster: Roster, now: float) -> bool:
+    """Time counts against a source only once we have read all that it had then, so a backlog gives no false point."""
+    deadline = group.opened + patience
+    if source.is_gone or source.caught_up_at >= deadline:
+        return False
+    return now < deadline or now - source.heard_at < max(roster.timeout, SILENT_SECONDS)
+
+
+def _siblings_may_follow(group: Group, child: Source, roster: Roster, now: float) -> bool:
+    """DataLoader workers share their rank's steps among them, and start at different times."""
+    main = roster.mains.get(child.rank)
+    asked = child.is_waiting or (main is not None and (main.is_waiting or main.is_gone))
+    return not asked and now < group.opened + FIRST_POINT_SECONDS
+
+
+def _is_forced(group: Group, sources: Mapping[int, Source]) -> bool:
+    return any(part[FIRST_RECORD] <= sources[number].forced for number, part in group.parts.items())

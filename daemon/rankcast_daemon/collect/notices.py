@@ -1,0 +1,40 @@
+"""Lines for the user, waiting for rank zero's next offer. They are bounded, so trouble cannot flood a terminal."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Hashable
+
+_MOST_WAITING = 10_000
+_MOST_TOPICS = 100
+_REPLY_CHARACTERS = 1 << 20
+
+log = logging.getLogger("rankcast")
+
+
+class Notices:
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._lines: deque[list[str]] = deque(maxlen=_MOST_WAITING)
+        self._topics: set[Hashable] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def post(self, text: str, stream: str = "err") -> None:
+        self._lines.append([stream, text[:_REPLY_CHARACTERS].encode(errors="replace").decode()])
+        if stream == "err":
+            log.warning(text, extra={"run": self._run})
+
+    def once(self, topic: Hashable, text: str) -> None:
+        if topic not in self._topics and len(self._topics) < _MOST_TOPICS:
+            self._topics.add(topic)
+            self.post(text if len(self._topics) < _MOST_TOPICS else f"{text} Further problems are only counted.")
+
+    def take(self) -> list[list[str]]:
+        taken, size = [], 0
+        while self._lines and size < _REPLY_CHARACTERS:
+            taken.append(self._lines.popleft())
+            size += len(taken[-1][1])
+        return taken

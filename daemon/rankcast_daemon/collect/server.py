@@ -1,0 +1,186 @@
+"""The daemon's sockets and its one loop."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import resource
+import signal
+import socket as sockets
+import time
+from collections import deque
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import zmq
+from zmq.utils import z85
+
+from rankcast_core import wire
+from rankcast_core.spool import Spool
+from rankcast_daemon.collect.collector import Collector, Scope
+from rankcast_daemon.settings import Settings
+
+_BATCH_SECONDS = 0.1
+
+log = logging.getLogger("rankcast")
+
+
+@dataclass(frozen=True, repr=False)
+class Guard:
+    """CURVE for a TCP socket. Without an allow-list, CURVE lets any key in, so there is always one. Keys are Z85."""
+
+    secret: str
+    allowed: Container[str]
+
+
+class Server:
+    def __init__(self, settings: Settings, spool: Spool, scope: Scope) -> None:
+        _raise_descriptor_limit()
+        self._woken, self._waker = os.pipe()
+        os.set_blocking(self._woken, False)
+        os.set_blocking(self._waker, False)
+        self.collector = Collector(settings, spool, scope, self._wake)
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._routers: list[zmq.Socket[bytes]] = []
+        self._paths: list[Path] = []
+        self._guards: dict[bytes, Guard] = {}
+        self._calls: deque[Callable[[], None]] = deque()
+        self._refused_at = float("-inf")
+        self._authenticator = self._context.socket(zmq.REP)
+        self._authenticator.bind("inproc://zeromq.zap.01")
+
+    def listen(self, address: str, guard: Guard | None = None) -> str:
+        """Returns the address as bound. Raises `OSError`."""
+        router = self._context.socket(zmq.ROUTER)
+        router.maxmsgsize, router.backlog = wire.FRAME_BYTES, 4096
+        router.rcvhwm = router.sndhwm = 4  # per peer, and an honest peer has one request in flight
+        router.ipv6 = address.startswith("tcp://[")
+        router.tcp_keepalive, router.tcp_keepalive_idle = 1, 60
+        if guard is not None:
+            domain = str(len(self._routers)).encode()
+            router.curve_server, router.curve_secretkey, router.zap_domain = True, guard.secret.encode(), domain
+            self._guards[domain] = guard
+        path = Path(address.removeprefix("ipc://")) if address.startswith("ipc://") else None
+        mask = os.umask(0o077 | 0o111) if path else None
+        try:
+            if path is not None:
+                _check_free(path)
+            router.bind(address)
+        except (zmq.ZMQError, OSError) as error:
+            router.close(0)
+            raise OSError(error.errno, f"cannot listen on {address} ({error.strerror}); choose another") from None
+        finally:
+            if mask is not None:
+                os.umask(mask)
+        self._routers.append(router)
+        self._paths += [path] if path else []
+        return str(router.getsockopt_string(zmq.LAST_ENDPOINT))
+
+    def call_soon(self, call: Callable[[], None]) -> None:
+        """Have the loop make this call. Safe from any thread, and from a signal handler."""
+        self._calls.append(call)
+        self._wake()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._waker, b".")
+
+    def drain_on_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: self.call_soon(self.collector.stop))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
+
+    def serve(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Run until `until`, or until a drain is over. Then close everything."""
+        collector, pause = self.collector, 0.0
+        try:
+            while not (until() or collector.has_stopped):
+                watched = [self._woken, self._authenticator, *self._routers, *collector.pool.descriptors()]
+                ready = dict(zmq.zmq_poll([(item, zmq.POLLIN) for item in watched], int(pause * 1000 + 0.999)))
+                collector.tick()
+                if self._woken in ready:
+                    os.read(self._woken, 4096)
+                while self._calls:
+                    self._calls.popleft()()
+                if self._authenticator in ready:
+                    self._authenticate()
+                for router in self._routers:
+                    if router in ready:
+                        self._receive(router)
+                collector.tick()
+                pause = collector.advance(was_woken=self._woken in ready)
+        finally:
+            self.close()
+
+    def _receive(self, router: zmq.Socket[bytes]) -> None:
+        deadline = time.monotonic() + _BATCH_SECONDS
+        with contextlib.suppress(zmq.Again):
+            while time.monotonic() < deadline:
+                peer = router.recv(zmq.NOBLOCK)
+                frames = []
+                more = True
+                while more:
+                    frame = router.recv(copy=False)
+                    frames.append(frame.bytes)
+                    more = frame.more
+                self.collector.handle(frames, partial(_send, router, peer))
+
+    def _authenticate(self) -> None:
+        """Answer ZeroMQ's authentication protocol (its RFC 27) for the guarded sockets."""
+        with contextlib.suppress(zmq.Again):
+            while True:
+                version, request, domain, peer, _, mechanism, *keys = self._authenticator.recv_multipart(zmq.NOBLOCK)
+                guard = self._guards.get(domain)
+                allowed = guard is not None and mechanism == b"CURVE" and z85.encode(keys[0]).decode() in guard.allowed
+                self._authenticator.send_multipart([version, request, b"200" if allowed else b"400", b"", b"", b""])
+                if not allowed and time.monotonic() - self._refused_at > 10:
+                    self._refused_at = time.monotonic()
+                    log.warning("refused a client key that is not allowed", extra={"peer": peer.decode()})
+
+    def close(self) -> None:
+        self.collector.close()
+        self._authenticator.close(0)
+        for router in self._routers:
+            router.close(200)
+        self._context.term()
+        for path in self._paths:
+            with contextlib.suppress(OSError):
+                if not _is_listening(path):  # a successor may have the name already
+                    path.unlink()
+
+
+def _send(router: zmq.Socket[bytes], peer: bytes, message: wire.Message) -> None:
+    packed = wire.encode(message)
+    router.send(peer, zmq.SNDMORE)
+    router.send(packed)
+
+
+def _check_free(path: Path) -> None:
+    """ZeroMQ would delete whatever is at the path, a live daemon's socket or a user's file."""
+    if path.is_socket() and _is_listening(path):
+        raise OSError(98, "another daemon listens there")
+    if os.path.lexists(path) and not path.is_socket():
+        raise OSError(17, "it is not a socket")
+
+
+def _is_listening(path: Path) -> bool:
+    with sockets.socket(sockets.AF_UNIX) as probe:
+        probe.settimeout(1)
+        try:
+            probe.connect(str(path))
+        except (ConnectionRefusedError, FileNotFoundError):
+            return False
+        except OSError:
+            pass
+    return True
+
+
+def _raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,112 @@
+"""Getting a parcel's bytes into the inbox: straight from the rank's files on this host, else on credit over the wire.
+
+"This host" means only that a file named after the stream is in our own spool. No path is taken from the wire.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rankcast_core import ring, wire
+from rankcast_core.errors import FormatError
+from rankcast_core.spool import Spool
+
+_LOCAL_BYTES = 32 << 20
+"""Copied for one offer at most, so that a huge tensor does not hold up the loop."""
+_MOST_WANTED = 256
+_SPARE_DISK = 32 << 20
+
+
+class Transfer:
+    """The parcels of one offer. A file that is half there is continued by the next."""
+
+    def __init__(self, spool: Spool, folder: Path, offer: wire.Offer, frames: Sequence[bytes]) -> None:
+        self.wanted: list[list[int]] = []
+        self._spool, self._folder, self._stream = spool, folder, offer.stream
+        self._local_left, self._credit = _LOCAL_BYTES, wire.CREDIT_BYTES
+        self._chunks: dict[tuple[int, ...], bytes] = {}
+        with contextlib.suppress(TypeError):
+            self._chunks = dict(zip(map(tuple, offer.chunks), frames, strict=False))
+
+    @property
+    def is_spent(self) -> bool:
+        return self._credit <= 0 or self._local_left <= 0 or len(self.wanted) >= _MOST_WANTED
+
+    def fetch(self, offset: int, number: int, position: int, size: int) -> str | None:
+        """The name of the record's file once it is whole. Raises `OSError`, or `FormatError` if it never can be."""
+        name = f"{self._stream}-{offset}"
+        target = self._folder / name
+        try:
+            have = target.stat().st_size
+        except FileNotFoundError:
+            have = 0
+        if have < size and not self.is_spent:
+            source = self._open(number)
+            if source is None:
+                have = self._over_the_wire(target, have, offset, number, position, size)
+            else:
+                try:
+                    have = self._from_file(source, target, have, number, position, size)
+                finally:
+                    os.close(source)
+        return name if have >= size else None
+
+    def _open(self, number: int) -> int | None:
+        name = ring.parcel_name(self._stream, number) if number else f"{self._stream}.ring"
+        for folder in self._spool.folders:
+            with contextlib.suppress(OSError):
+                fd = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                if stat.S_ISREG(os.fstat(fd).st_mode):
+                    return fd
+                os.close(fd)
+        return None
+
+    def _from_file(self, source: int, target: Path, have: int, number: int, position: int, size: int) -> int:
+        found = os.fstat(source)
+        if found.st_size < position + size:
+            raise FormatError("its file in the spool is cut short")
+        if number and not have and not position and found.st_size == size:
+            with contextlib.suppress(OSError):
+                os.link(self._spool.disk / ring.parcel_name(self._stream, number), target, follow_symlinks=False)
+                return size
+        end = min(size, have + self._local_left)
+        self._local_left -= end - have
+        self._check_room(end - have)
+        with open(os.open(target, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
+            file.seek(have)
+            while have < end:
+                if sys.platform == "linux":
+                    copied = os.sendfile(file.fileno(), source, position + have, end - have)
+                else:
+                    copied = file.write(os.pread(source, end - have, position + have))
+                if not copied:
+                    raise FormatError("its file in the spool is cut short")
+                have += copied
+        return have
+
+    def _over_the_wire(self, target: Path, have: int, offset: int, number: int, position: int, size: int) -> int:
+        chunk = self._chunks.get((offset, have))
+        if chunk is not None:
+            if not chunk:
+                raise FormatError("its file in the rank's spool is lost")
+            self._check_room(len(chunk))
+            with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
+                have += file.write(chunk[: size - have])
+        if have < size:
+            asked = min(size - have, self._credit)
+            self._credit -= asked
+            self.wanted.append([offset, have, number, position + have, asked])
+        return have
+
+    def _check_room(self, size: int) -> None:
+        """Leave room for the database and for rendered files, without which the inbox could never empty."""
+        usage = os.statvfs(self._folder)
+        spare = min(_SPARE_DISK, usage.f_blocks * usage.f_frsize // 4)
+        if usage.f_blocks and usage.f_bavail * usage.f_frsize < size + spare:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))

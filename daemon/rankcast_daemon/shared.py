@@ -1,0 +1,47 @@
+"""The scope of `rankcast daemon`: any number of runs, each a folder under one root."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+from rankcast_core import runfolder
+from rankcast_core.records import Identity
+from rankcast_core.selfstart import run_of
+from rankcast_core.spool import Spool
+from rankcast_daemon.collect.collector import Collector
+
+_LONGEST_NAME = 1000
+
+
+class Root:
+    def __init__(self, root: Path) -> None:
+        self.path = Path(os.path.realpath(root))
+        self.addresses: set[str] = set()
+        """Where the daemon listens. A ring on this host that names one of these is ours to deliver."""
+
+    def folder(self, run: str) -> Path:
+        name = runfolder.relative(run.lstrip("/"))
+        if len(os.fsencode(run)) > _LONGEST_NAME or any(len(os.fsencode(part)) > 255 for part in name.parts):
+            raise ValueError(f"the run name {run[:60]!r}... is too long; use a shorter one")
+        if runfolder.PRIVATE in name.parts:
+            raise ValueError(f"the run name {run!r} is inside another run's own files; use another")
+        folder = runfolder.inside(self.path, self.path / name)
+        if folder == self.path:
+            raise ValueError(f"the run name {run!r} is the daemon's root itself; use a name under it")
+        return folder
+
+    def owns(self, identity: Identity) -> bool:
+        return identity.address in self.addresses
+
+    def on_leaving(self, keeps_inbox: bool) -> None:
+        pass
+
+    def recover(self, spool: Spool, collector: Collector) -> None:
+        """Open the runs that an earlier daemon left unfinished under this root."""
+        for home in spool.homes():
+            run_dir = run_of(home)
+            if run_dir is not None and run_dir.is_relative_to(self.path):
+                with contextlib.suppress(ValueError, OSError):
+                    collector.open(run_dir)
