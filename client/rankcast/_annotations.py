@@ -28,6 +28,8 @@ def add(cargo: Cargo, count: int, frames: Sequence[int | None], captions: Any, t
     if boxes is not None:
         entries = list(map(_boxes, _split_boxes(boxes, count, frames), frames))
         arrays["boxes"], arrays["scores"], options["box_labels"] = map(list, zip(*entries, strict=True))
+    for name in arrays.keys() & {"tracks", "boxes"}:
+        pictures.check_marks(name, [array.shape for array in arrays[name]], frames)
 
 
 def plain(value: Any) -> Any:
@@ -61,10 +63,12 @@ def _captions(captions: Any, count: int, kept: int) -> list[str]:
 
 
 def _depth(value: Any) -> int:
-    """How many axes it has, also if it is a ragged list."""
+    """How many axes it has, also if it is a ragged list. Nothing at all counts as a table with no rows."""
     if isinstance(value, list | tuple):
-        return 1 + max(map(_depth, value), default=0)
-    return 2 if value is None or isinstance(value, Mapping) else int(getattr(value, "ndim", 0))
+        return 1 + max(map(_depth, value), default=1)
+    if value is None or isinstance(value, Mapping) or getattr(value, "shape", None) == (0,):
+        return 2
+    return int(getattr(value, "ndim", 0))
 
 
 def _is_per_sample(value: Any, count: int, frames: int | None) -> bool:
@@ -85,20 +89,16 @@ def _split_tracks(tracks: Any, count: int, frames: Sequence[int | None]) -> Any:
 
 
 def _split_boxes(boxes: Any, count: int, frames: Sequence[int | None]) -> Any:
-    if isinstance(boxes, Mapping):
-        corners = boxes.get("boxes")
-        if count == 1 and not _is_per_sample(corners, count, frames[0]):
-            return [boxes]
-        if _depth(corners) >= 3:
-            fields = [name for name in ("boxes", "labels", "scores") if boxes.get(name) is not None]
-            _one_each("boxes", min(len(boxes[name]) for name in fields), count, len(frames))
-            return [{name: boxes[name][index] for name in fields} for index in range(len(frames))]
-    elif count == 1 and not _is_per_sample(boxes, count, frames[0]):
+    corners = boxes.get("boxes") if isinstance(boxes, Mapping) else boxes
+    if count == 1 and (_depth(corners) < 3 or len(corners) > 1):
         return [boxes]
-    elif _depth(boxes) >= 3 or (isinstance(boxes, list | tuple) and not any(map(np.size, boxes))):
-        _one_each("boxes", len(boxes) or count, count, len(frames))
-        return boxes or [None] * len(frames) if isinstance(boxes, list | tuple) else boxes
-    raise InvalidRecord(f"boxes does not say which of the {count} images each is on; pass a list with a K,4 for each")
+    if _depth(corners) < 3:
+        raise InvalidRecord(f"boxes does not say which of the {count} images each is on; pass a K,4 for each image")
+    if isinstance(boxes, Mapping):
+        fields = [name for name in ("boxes", "labels", "scores") if boxes.get(name) is not None]
+        boxes = [dict(zip(fields, row, strict=True)) for row in zip(*(boxes[name] for name in fields), strict=False)]
+    _one_each("boxes", len(boxes), count, len(frames))
+    return boxes
 
 
 def _in_time(name: str, value: Any, widths: tuple[int, ...], frames: int | None) -> Array:

@@ -53,5 +53,7 @@ def _clips(array: Array) -> list[Array]:
     if len(shape) == 2 and shape[1] <= 2:
         return [Array(array.data.swapaxes(0, 1), array.dtype)]
     if (len(shape) == 2 and shape[0] < shape[1]) or (len(shape) == 3 and min(shape[1:]) <= 2):
+        if shape[0] > pictures.AUDIO_CLIPS:
+            raise InvalidRecord(f"it is {shape[0]} clips, past the limit of {pictures.AUDIO_CLIPS}; log a part of it")
         return [clip for index in range(shape[0]) for clip in _clips(array[index])]
     raise InvalidRecord(f"its shape is {shape}; pass S samples, C,S with one or two channels, or a batch N,S or N,C,S")

@@ -64,3 +64,14 @@ def gif_frames(content):
         for frame in ImageSequence.Iterator(Image.open(io.BytesIO(content)))
     ]
     return np.stack([frame for frame, _ in found]), [duration for _, duration in found]
+
+
+def tiled(images, columns, padding=2, grey=0):
+    """torchvision's grid of H,W,C images of one size, built by joining rather than by indexing as the renderer does."""
+    cells = [np.broadcast_to(image, (*image.shape[:2], 3)) for image in images]
+    if len(cells) == 1:
+        return cells[0]
+    cells += [np.full_like(cells[0], grey)] * (-len(cells) % columns)
+    cells = [np.pad(cell, ((padding, 0), (padding, 0), (0, 0)), constant_values=grey) for cell in cells]
+    sheet = np.vstack([np.hstack(cells[start : start + columns]) for start in range(0, len(cells), columns)])
+    return np.pad(sheet, ((0, padding), (0, padding), (0, 0)), constant_values=grey)

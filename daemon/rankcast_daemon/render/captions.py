@@ -6,6 +6,7 @@ import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -27,7 +28,7 @@ class Strip:
     lines: dict[str, list[str]]
     """Each text, wrapped."""
 
-    @property
+    @cached_property
     def height(self) -> int:
         return max(map(len, self.lines.values())) * line_height(self.size) + _MARGIN
 

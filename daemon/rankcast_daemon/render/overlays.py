@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from PIL import Image, ImageDraw
 from rankcast_daemon.render import captions, fonts, palettes
 from rankcast_daemon.render.samples import Boxes, Sample
 
-_TRAIL_OPACITY = 170
+_TRAIL_OPACITY = 220
+_NAME_COLOURS = 10
 _SMALLEST_LABELLED = 32
 
 
@@ -55,7 +57,7 @@ class _Trails:
         for step in range(self.drawn, time):
             for point in np.flatnonzero(self.inside[step] & self.inside[step + 1]):
                 ends = self.places[step : step + 2, point].ravel().tolist()
-                pen.line(ends, (*self.colours[point], _TRAIL_OPACITY), max(1, self.radius // 2))
+                pen.line(ends, (*self.colours[point], _TRAIL_OPACITY), (self.radius + 1) // 2)
         self.drawn = time
         image.alpha_composite(self.layer)
         pen, radius = ImageDraw.Draw(image), self.radius
@@ -69,14 +71,14 @@ def _boxes(image: Image.Image, boxes: Boxes, time: int, stretch: NDArray[Any]) -
     pen, thickness = ImageDraw.Draw(image), max(1, min(image.size) // 120)
     corners = boxes.corners[time % len(boxes.corners)].astype(np.float64).reshape(-1, 2, 2) * stretch
     scores = boxes.scores[time % len(boxes.scores)].tolist()
-    tags = []
+    colours, tags = _colours(boxes.labels), []
     for index in np.flatnonzero(np.isfinite(corners).all(axis=(1, 2))).tolist():
         near, far = np.rint(np.sort(corners[index], axis=0).clip(-99, np.add(image.size, 99))).astype(int)
         if (far < 0).any() or (near >= image.size).any():
             continue
         (left, top), (right, bottom) = near.tolist(), (far - (far == image.size)).tolist()
         label = boxes.labels[index] if boxes.labels else ""
-        colour = _colour(label)
+        colour = colours[label]
         pen.rectangle((left, top, right, bottom), outline=colour, width=thickness)
         if text := f"{label} {scores[index]:.2f}".strip() if scores else str(label):
             tags.append((fonts.cleaned(text), left, top, colour))
@@ -85,11 +87,19 @@ def _boxes(image: Image.Image, boxes: Boxes, time: int, stretch: NDArray[Any]) -
             _tag(pen, image.size, *tag)
 
 
-def _colour(label: int | str) -> tuple[int, ...]:
-    """Class 0 is too dark for a line, so all are moved on by one."""
-    if isinstance(label, int):
-        return palettes.of_id(min(label + 1, 2**63 - 1) if label >= 0 else -1)
-    return palettes.of_id(1 + zlib.crc32(label.encode(errors="replace")))
+def _colours(labels: Sequence[int | str]) -> dict[int | str, tuple[int, ...]]:
+    """An id's colour is fixed. A name's comes from its hash, moved on if another name in the image has taken it."""
+    ids: dict[int | str, int] = {"": 1}
+    taken: set[int] = set()
+    for label in sorted(set(labels) - {""}, key=str):
+        if isinstance(label, int):
+            ids[label] = min(label + 1, 2**63 - 1) if label >= 0 else -1  # the colour of 0 is too dark for a line
+            continue
+        start = zlib.crc32(label.encode(errors="replace"))
+        choices = (1 + (start + shift) % _NAME_COLOURS for shift in range(_NAME_COLOURS))
+        ids[label] = next((choice for choice in choices if choice not in taken), 1 + start)
+        taken.add(ids[label])
+    return dict(zip(ids, map(tuple, palettes.of_ids(np.array(list(ids.values()))).tolist()), strict=True))
 
 
 def _tag(pen: ImageDraw.ImageDraw, size: tuple[int, int], text: str, x: int, y: int, colour: tuple[int, ...]) -> None:

@@ -69,6 +69,8 @@ def read(parcel: Parcel, video: bool = False) -> list[Sample]:
 
 
 def _annotate(samples: list[Sample], parcel: Parcel, video: bool) -> None:
+    for name in parcel.arrays.keys() & {"tracks", "boxes"}:
+        pictures.check_marks(name, [array.shape for array in parcel.arrays[name]], [s.sizes.frames for s in samples])
     for sample, caption in zip(samples, parcel.options.get("captions", ()), strict=False):
         sample.caption = printable(caption, pictures.CAPTION_CHARACTERS)
     for sample, tracks in zip(samples, parcel.arrays.get("tracks", ()), strict=False):
