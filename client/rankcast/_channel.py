@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import shlex
 import sys
@@ -81,10 +82,9 @@ class Channel:
             self._no_ring = error
             return
         if identity.address is None:
-            try:
-                locator.locate()  # starts the daemon now, so that it outlives a rank that is killed at once
-            except OSError:
-                pass  # the sender tries again, and says why it fails
+            # Start the daemon now, so that it outlives a rank that is killed at once. The sender reports any trouble.
+            with contextlib.suppress(OSError):
+                locator.locate()
         for counter, count in self._counts.items():
             ring.counters[counter] = count
         self._ring, self._sender = ring, Sender(self._spool, ring, locator)

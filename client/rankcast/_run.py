@@ -241,7 +241,7 @@ class Run(MediaCalls):
 
         assert run.stats().dropped == 0
         """
-        return Stats() if self._channel is None else self._channel.stats()  # type: ignore[no-any-return]
+        return Stats() if self._channel is None else self._channel.stats()
 
     def flush(self, timeout: float = TIMEOUT_SECONDS) -> Stats:
         """Wait until this rank's records are in every sink, for `timeout` seconds at most. Returns `stats()`.
@@ -251,7 +251,7 @@ class Run(MediaCalls):
             run.flush()
             print(rankcast.read(run.dir).keys())
         """
-        return Stats() if self._channel is None else self._channel.flush(_seconds(timeout))  # type: ignore[no-any-return]
+        return Stats() if self._channel is None else self._channel.flush(_seconds(timeout))
 
     def close(self, timeout: float = TIMEOUT_SECONDS) -> Stats:
         """Flush and end this rank's logging. The last rank also waits for the sinks to finish. Returns `stats()`.
@@ -261,7 +261,7 @@ class Run(MediaCalls):
 
             assert run.close().pending == 0
         """
-        return Stats() if self._channel is None else self._channel.close(_seconds(timeout))  # type: ignore[no-any-return]
+        return Stats() if self._channel is None else self._channel.close(_seconds(timeout))
 
 
 def _seconds(timeout: float | None) -> float:

@@ -45,7 +45,7 @@ class Courier:
             waiting,
             [want[:2] for want in wanted],
         )
-        return self._offer, [ring.read_parcel(*want[2:4], min(want[4], wire.CREDIT_BYTES)) for want in wanted]
+        return self._offer, [ring.read_parcel(file, at, min(size, wire.CREDIT_BYTES)) for *_, file, at, size in wanted]
 
     def _read_log(self, end: int) -> bytes:
         ring, size = self.ring, self._batch

@@ -40,9 +40,9 @@ def load(path: Path) -> tuple[str, str]:
 
     try:
         public, secret = load_certificate(path)
-        if all(len(z85.decode(key)) == 32 for key in (public, secret) if key is not None):
-            if secret is not None or not path.name.endswith("_secret"):
-                return public.decode(), (secret or b"").decode()
+        is_whole = secret is not None or not path.name.endswith("_secret")
+        if is_whole and all(len(z85.decode(key)) == 32 for key in (public, secret) if key is not None):
+            return public.decode(), (secret or b"").decode()
     except OSError:
         raise ValueError(f"the key file {path} is missing or cannot be read; `rankcast keygen` makes it") from None
     except Exception:  # the parser's errors vary, and may hold part of a secret

@@ -106,7 +106,7 @@ class Collector:
 
     def _offer(self, offer: wire.Offer, frames: Sequence[bytes], reply: Reply) -> None:
         run = self._by_stream.get(offer.stream)
-        source = run and run.ledger.sources.get(offer.stream)
+        source = run.ledger.sources.get(offer.stream) if run else None
         try:
             _check(offer)
             if run is None or source is None:

@@ -6,6 +6,7 @@ there. After a kill in between, the lines that made it are recognised by `seq` a
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import filecmp
 import itertools
@@ -48,10 +49,8 @@ class Folder:
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         self._make()
         runfolder.write_manifest(self._run_dir, manifest)
-        try:
+        with contextlib.suppress(OSError, ValueError):  # the gallery's exporter meets the same trouble, and reports it
             write_health(self._run_dir, manifest)
-        except (OSError, ValueError):
-            pass  # the gallery's own exporter meets the same trouble, and reports it
 
     def _make(self) -> None:
         if os.path.realpath(self._run_dir) != str(self._run_dir):

@@ -117,13 +117,13 @@ class Ledger:
     def add_scalars(
         self,
         source: Source,
+        now: float,
         step: int,
         time: float,
         values: dict[str, float],
         reduce: str,
         weight: float,
         members: list[int] | None,
-        now: float,
     ) -> None:
         launch = self._receive(source, step, time)
         tracks, changed, number = launch.tracks.setdefault(SCALAR, {}), self.changes.groups, source.number

@@ -1,4 +1,4 @@
-"""Render workers: processes, so that a record that crashes one costs only that record. They come and go with the load."""
+"""Render workers: processes, so that a record that crashes one costs only itself. Their number follows the load."""
 
 from __future__ import annotations
 
@@ -136,9 +136,9 @@ class Pool:
         while folder := next((f for f in self._queues if now >= self._paused.get(f, 0)), None):
             queue = self._queues[folder]
             worker = next((worker for worker in self.workers if worker.job is None), None)
-            if worker is None and self.workers:
-                if len(self.workers) >= self._size or now - queue[0].queued < _PATIENCE_SECONDS:
-                    return
+            may_grow = len(self.workers) < self._size and now - queue[0].queued >= _PATIENCE_SECONDS
+            if worker is None and self.workers and not may_grow:
+                return
             job = queue.popleft()
             del self._queues[folder]
             if queue:

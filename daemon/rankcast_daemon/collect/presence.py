@@ -49,9 +49,9 @@ def warn_if_split(ledger: Ledger, launch: Launch) -> None:
 def forget_children(ledger: Ledger, progress: dict[int, tuple[int, int]], now: float) -> None:
     for source in list(ledger.sources.values()):
         is_over = source.is_child and source.state != wire.OPEN and now - source.heard_at > _CHILD_MEMORY_SECONDS
-        if is_over and progress.get(source.number) == (source.received, source.offset):
-            if not any(source.number in group.parts for group in ledger.groups()):
-                ledger.forget(source)
+        is_delivered = is_over and progress.get(source.number) == (source.received, source.offset)
+        if is_delivered and not any(source.number in group.parts for group in ledger.groups()):
+            ledger.forget(source)
 
 
 def awaits_ranks(launch: Launch, now: float) -> bool:

@@ -46,7 +46,7 @@ class Reception:
                     elif not is_next:
                         continue
                     elif kind == SCALARS:
-                        ledger.add_scalars(source, *fields, now=now)
+                        ledger.add_scalars(source, now, *fields)
                     else:
                         ledger.add_config(source, fields[2])
                 except FormatError as error:

@@ -34,9 +34,8 @@ class Renders:
                 self._submit(launch, track, group, now)
         for group, (launch, track, after) in list(self._overviews.items()):
             if after is None and not _has_pictures_under_way(launch, group.step):
-                after = next_event
-                self._overviews[group] = (launch, track, after)
-            if after is not None and written_until >= after:
+                self._overviews[group] = (launch, track, next_event)
+            elif after is not None and written_until >= after:
                 del self._overviews[group]
                 self._submit(launch, track, group, now)
 

@@ -227,11 +227,10 @@ class Run:
             done = ended and (is_delivered or self._is_finished) and may_go and not (notices and ledger.notices)
             if done:
                 self._dismissed.add(source.number)
-            if crowd > 0.1 and source.offset >= offer.end:
-                pause = max(pause, crowd)
+            rest = max(pause, crowd) if crowd > 0.1 and source.offset >= offer.end else pause
             pending = children[source.stream]
             facts = (delivered, settled, pending, ended, done, notices, holdup)
-            reply(wire.Receipt(source.offset, source.launch, pause, wanted, *facts))
+            reply(wire.Receipt(source.offset, source.launch, rest, wanted, *facts))
 
     def _children_pending(self) -> Counter[str]:
         pending: Counter[str] = Counter()

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Scribe:
-    """Not a `ThreadPoolExecutor`, whose threads are joined at exit: a hung file system must not keep us from leaving."""
+    """Not a `ThreadPoolExecutor`, whose threads are joined at exit: a hung file system must not keep us here."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()

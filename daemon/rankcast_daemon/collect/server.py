@@ -14,6 +14,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import zmq
 from zmq.utils import z85
@@ -98,8 +99,10 @@ class Server:
         collector, pause = self.collector, 0.0
         try:
             while not (until() or collector.has_stopped):
-                watched = [self._woken, self._authenticator, *self._routers, *collector.pool.descriptors()]
-                ready = dict(zmq.zmq_poll([(item, zmq.POLLIN) for item in watched], int(pause * 1000 + 0.999)))
+                watched: list[Any] = [self._woken, self._authenticator, *self._routers, *collector.pool.descriptors()]
+                ready: dict[Any, int] = dict(
+                    zmq.zmq_poll([(item, zmq.POLLIN) for item in watched], int(pause * 1000 + 0.999))
+                )
                 collector.tick()
                 if self._woken in ready:
                     os.read(self._woken, 4096)

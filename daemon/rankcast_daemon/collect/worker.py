@@ -110,7 +110,8 @@ def _pictures(run_dir: Path, launch: int, step: int) -> dict[str, Path]:
         file.seek(max(os.fstat(file.fileno()).st_size - _OVERVIEW_BYTES, 0))
         for line in file:
             event = events.decode(line, run_dir) if mark in line and b'"path"' in line else None
-            if event and event.path and event.kind in ("image", "segmentation", "video") and event.step == step:
-                if event.revision != events.LATE or event.key not in found:
-                    found[event.key] = runfolder.inside(run_dir, event.files.get("gif", event.path))
+            if event is None or event.path is None or event.kind not in ("image", "segmentation", "video"):
+                continue
+            if event.step == step and (event.revision != events.LATE or event.key not in found):
+                found[event.key] = runfolder.inside(run_dir, event.files.get("gif", event.path))
     return found
