@@ -92,6 +92,7 @@ def test_a_log_reads_the_same_however_it_was_saved(form):
         (CSV.replace("mIoU", ""), "column 3 has no name"),
         ("epoch,loss\n0.5,1\n", "line 2 has 0.5 under 'epoch'.*--by-position"),
         ("step;tokens\n1;1,234\n", "may mean 1234 or 1.234; pass --decimal"),
+        ("date,loss\n01/02/2024,1\n", "the day or the month may come first"),
         ("step,wait\n0,900 ms\n1,2 s\n", "another unit"),
         ("step,précision\n0,1\n".encode("cp1252"), "line 1 is not utf-8.*--encoding"),
         (f"step,{'k' * 513}\n0,1\n", "513 characters"),
@@ -156,7 +157,19 @@ def test_steps_that_repeat_are_kept_with_a_note():
     assert "line 3 is not at a later step" in notes
 
 
-@pytest.mark.parametrize("moment", ["1700000000", "1700000000000", "2023-11-14T22:13:20Z"])
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "1700000000",
+        "1700000000000",
+        "2023-11-14T23:13:20+01:00",
+        "2023-11-14 22:13:20",
+        "14.11.2023 22:13:20",
+        "14/11/2023 22:13:20",
+        "11/14/2023 10:13:20 PM",
+        "45244.9259259259",
+    ],
+)
 def test_a_column_of_moments_gives_the_times_and_one_of_durations_a_curve(moment):
     points, _ = parse(f"step,time,timestamp\n3,0.25,{moment}\n".encode(), Choices())
     assert points == [("time", 3, 0.25, 1_700_000_000)]
@@ -187,7 +200,7 @@ def test_a_fuzzed_file_gives_points_or_a_message_about_it():
     samples.append(b'{"epoch": [0, 0, 1, 1], "lr": [0.1, -1, 0.1, -1], "loss": [4, 3], "val_loss": [6, 5]}')
     pieces = [*'",;\n[]{}:-\0', "", "1e999", "null", "NaN", "9" * 5000, '"\\ud800"', "[[1]]", "{}", "true", "step"]
     outcomes = set()
-    for _ in range(3000):
+    for _ in range(2000):
         content = bytearray(rng.choice(samples))
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(content))

@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 
-from rankcast._read import read
+from rankcast import read
 from rankcast_core.errors import FormatError
 from tests.support.folders import append, event, histogram, launch, scalar, tangle
 

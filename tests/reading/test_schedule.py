@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from rankcast._schedule import Schedule
+from rankcast import Schedule
 
 
 def due(schedule, steps, per_epoch=10):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,8 +14,8 @@ from rankcast_daemon.importing.decoding import decode
 from rankcast_daemon.importing.from_csv import read_csv
 from rankcast_daemon.importing.from_json import is_json, read_json
 from rankcast_daemon.importing.table import Choices, Row, Table, clean, find, named, step_column
+from rankcast_daemon.importing.times import read_times
 
-_TIME_NAMES = ("timestamp", "walltime", "time", "datetime", "date")
 _PHASE_NAMES = ("phase", "split", "stage", "mode")
 _KEY_NAMES = ("key", "metric", "tag", "name")
 
@@ -46,7 +45,7 @@ def _points(table: Table, choices: Choices) -> Iterator[Point]:
     skipped = {named(names, name, "--skip") for name in choices.skip}
     names = [name for name in names if name not in skipped]
     step_name = step_column(names, choices)
-    time_name, times = _times(rows, [name for name in names if name != step_name])
+    time_name, times = read_times(rows, [name for name in names if name != step_name])
     phase_name = _labels(rows, find(names, _PHASE_NAMES))
     value_name = find(names, ["value"])
     key_name = _labels(rows, find(names, _KEY_NAMES)) if value_name else None
@@ -92,26 +91,6 @@ def _steps(table: Table, name: str | None, columns: Mapping[str, Mapping[int, fl
     if lost := sorted({index for values in columns.values() for index in values} - columns[name].keys()):
         table.notes.append(f"left out {len(lost)} row(s) with no {name!r}, the first being {table.rows[lost[0]].where}")
     return {index: int(step) for index, step in columns[name].items()}
-
-
-def _times(rows: Sequence[Row], names: Sequence[str]) -> tuple[str | None, dict[int, float]]:
-    """The column of dates or Unix times. A "time" of a few seconds is a duration, and stays a curve."""
-    for name in filter(None, (find(names, [wanted]) for wanted in _TIME_NAMES)):
-        found = {i: _moment(row.cells[name]) for i, row in enumerate(rows) if not is_blank(row.cells.get(name))}
-        times = {index: moment for index, moment in found.items() if moment is not None}
-        if len(times) > len(found) / 2:
-            return name, times
-    return None, {}
-
-
-def _moment(cell: object) -> float | None:
-    if number := read_number(cell):
-        value = number.point or number.comma or 0
-        return next((value / scale for scale in (1, 1e3, 1e6, 1e9) if 1e9 <= value / scale < 1e10), None)
-    try:
-        return datetime.fromisoformat(str(cell).strip().replace("Z", "+00:00")).timestamp()
-    except (ValueError, OverflowError, OSError):
-        return None
 
 
 def _labels(rows: Sequence[Row], name: str | None) -> str | None:

@@ -20,9 +20,14 @@ let saving = null;
 
 /** Every word must be in the key; a word that starts with "-" must not. */
 function keyFilter(query) {
-  const words = query.toLowerCase().split(/\s+/).filter((word) => word && word !== "-");
+  const words = query
+    .toLowerCase()
+    .split(/\s+/)
+    .filter((word) => word && word !== "-");
   return (key) =>
-    words.every((word) => (word[0] === "-" ? !key.toLowerCase().includes(word.slice(1)) : key.toLowerCase().includes(word)));
+    words.every((word) =>
+      word[0] === "-" ? !key.toLowerCase().includes(word.slice(1)) : key.toLowerCase().includes(word),
+    );
 }
 
 /** Decide what is on the page. Run when the data, the tab or the filter changes. */
@@ -63,7 +68,10 @@ function draw() {
 function onFeed(changed) {
   if (changed) arrange();
   byId("trouble").hidden = !feed.broken;
-  setText(byId("trouble"), "Some of this gallery's data could not be loaded. Run “rankcast report” on the run folder to rebuild it.");
+  setText(
+    byId("trouble"),
+    "Some of this gallery's data could not be loaded. Run “rankcast report” on the run folder to rebuild it.",
+  );
   try {
     summary.showHealth(feed.health);
   } catch {
@@ -122,7 +130,12 @@ function runName() {
 }
 
 for (const [name, label] of Object.entries(TABS)) {
-  tabButtons[name] = el("button", { hidden: true, onclick: () => chooseTab(name) }, label, el("span", { className: "count" }));
+  tabButtons[name] = el(
+    "button",
+    { hidden: true, onclick: () => chooseTab(name) },
+    label,
+    el("span", { className: "count" }),
+  );
   byId("tabs").append(tabButtons[name]);
 }
 setText(byId("name"), runName());

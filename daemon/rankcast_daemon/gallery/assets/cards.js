@@ -6,7 +6,12 @@ class Card {
 
   constructor(key) {
     const heading = el("h2", { dir: "auto", title: key }, key || "model");
-    this.node = el("article", { className: "card" }, el("div", { className: "card-head" }, heading, this.note), this.body);
+    this.node = el(
+      "article",
+      { className: "card" },
+      el("div", { className: "card-head" }, heading, this.note),
+      this.body,
+    );
   }
 }
 
@@ -23,7 +28,10 @@ class Grid {
   }
 
   show(list) {
-    setChildren(this.node, list.map((series) => Object.assign(this.#card(series.key), { series }).node));
+    setChildren(
+      this.node,
+      list.map((series) => Object.assign(this.#card(series.key), { series }).node),
+    );
   }
 
   draw() {
@@ -58,7 +66,10 @@ class SteppedCard extends Card {
   draw(series) {
     const steps = timeline.shown;
     // A canvas has no size until it is on the page, so the panes go there before they are filled.
-    setChildren(this.body, steps.map((_, i) => (this.#panes[i] ??= this.#newPane()).node));
+    setChildren(
+      this.body,
+      steps.map((_, i) => (this.#panes[i] ??= this.#newPane()).node),
+    );
     steps.forEach((step, i) => this.#fill(this.#panes[i], series, step));
   }
 
@@ -77,7 +88,9 @@ class SteppedCard extends Card {
     setChildren(pane.node, [...pane.slots.map((slot) => slot.node), pane.caption]);
     pane.slots.forEach((slot, i) => slot.show(points[i], series));
     const last = points.at(-1);
-    const facts = last ? [`step ${whole(last.step)}`, ...this.facts(last)] : [`starts at step ${whole(series.byStep[0].step)}`];
+    const facts = last
+      ? [`step ${whole(last.step)}`, ...this.facts(last)]
+      : [`starts at step ${whole(series.byStep[0].step)}`];
     if (last?.ranks > 1) facts.push(plural(last.ranks, "rank"));
     if (all.length > points.length) facts.push(`last ${points.length} of ${whole(all.length)}`);
     setText(pane.caption, facts.join(" · "));

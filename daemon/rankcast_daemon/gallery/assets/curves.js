@@ -26,50 +26,73 @@ class CurveSettings {
 /** The window is at most a tenth of the curve, so a setting that suits a long one does not flatten a short one. */
 function smooth(values, smoothing) {
   const keep = clamp(1 - 10 / values.length, 0, smoothing);
-  let [sum, weight] = [0, 0];
-  return values.map((value) => {
-    if (!Number.isFinite(value)) return value;
-    [sum, weight] = [sum * keep + value, weight * keep + 1];
-    return sum / weight;
-  });
+  const smoothed = values.slice();
+  for (let i = 0, sum = 0, weight = 0; i < values.length; i++) {
+    if (!Number.isFinite(values[i])) continue;
+    sum = sum * keep + values[i];
+    weight = weight * keep + 1;
+    smoothed[i] = sum / weight;
+  }
+  return smoothed;
+}
+
+function columnsOf(points) {
+  const steps = new Float64Array(points.length);
+  const values = new Float64Array(points.length);
+  for (let i = 0; i < points.length; i++) {
+    steps[i] = points[i].step;
+    values[i] = points[i].value;
+  }
+  return { points, steps, values };
+}
+
+/** The lowest and highest finite value between two steps, and the steps there whose value is not finite. */
+function survey(steps, values, from, to) {
+  let low = Infinity;
+  let high = -Infinity;
+  const unusual = [];
+  for (let i = 0; i < steps.length; i++) {
+    if (steps[i] < from || steps[i] > to) continue;
+    if (!Number.isFinite(values[i])) unusual.push(steps[i]);
+    else {
+      if (values[i] < low) low = values[i];
+      if (values[i] > high) high = values[i];
+    }
+  }
+  return { low, high, unusual };
 }
 
 /** Stroke a line that breaks at values it cannot show and wherever the steps go back. A lone point becomes a dot. */
-function traceCurve(plot, points, values, width) {
+function traceCurve(plot, steps, values, width) {
   const { pen } = plot;
+  const [from, to] = plot.across;
+  const perColumn = (to - from) / (plot.right - plot.left) / 2;
   const dots = new Path2D();
-  let [column, low, high, last, length] = [NaN, 0, 0, 0, 0];
-  const endColumn = () => {
-    if (length && low < high) for (const value of [low, high, last]) pen.lineTo(column, plot.y(value));
-  };
-  const endLine = () => {
-    endColumn();
-    if (length === 1) {
-      dots.moveTo(column, plot.y(last));
-      dots.arc(column, plot.y(last), 2.5, 0, 2 * Math.PI);
-    }
-    length = 0;
-  };
+  const joined = (i) =>
+    i > 0 && steps[i - 1] <= steps[i] && Number.isFinite(values[i - 1]) && Number.isFinite(values[i]);
   pen.beginPath();
-  for (let i = 0; i < points.length; i++) {
-    const value = values[i];
-    const x = Math.round(plot.x(points[i].step) * 2) / 2;
-    const goesBack = i > 0 && points[i].step < points[i - 1].step;
+  for (let i = 0, drawn = -2; i < steps.length; i++) {
     // Of the points outside the plot, only those that a line enters it from or leaves it for are drawn.
-    const outside = x < 0 ? plot.x(points[i + 1]?.step) < 0 : x > plot.right && plot.x(points[i - 1]?.step) > plot.right + 9;
-    if (goesBack || outside || !Number.isFinite(value)) endLine();
-    if (outside || !Number.isFinite(value)) continue;
-    if (length && x === column) {
-      low = Math.min(low, value);
-      high = Math.max(high, value);
-    } else {
-      endColumn();
-      pen[length++ ? "lineTo" : "moveTo"](x, plot.y(value));
-      [column, low, high] = [x, value, value];
+    const outside = steps[i] < from ? !(steps[i + 1] >= from) : steps[i] > to && !(steps[i - 1] <= to);
+    if (outside || !Number.isFinite(values[i])) continue;
+    const [x, y] = [plot.x(steps[i]), plot.y(values[i])];
+    if (drawn === i - 1 && joined(i)) pen.lineTo(x, y);
+    else pen.moveTo(x, y);
+    if (!joined(i) && !joined(i + 1)) {
+      dots.moveTo(x, y);
+      dots.arc(x, y, 2.5, 0, 2 * Math.PI);
     }
-    last = value;
+    let low = values[i];
+    let high = values[i];
+    for (const end = steps[i] + perColumn; steps[i + 1] < end && joined(i + 1);) {
+      i++;
+      if (values[i] < low) low = values[i];
+      if (values[i] > high) high = values[i];
+    }
+    if (low < high) for (const value of [low, high, values[i]]) pen.lineTo(x, plot.y(value));
+    else pen.lineTo(plot.x(steps[i]), y);
+    drawn = i;
   }
-  endLine();
   Object.assign(pen, { lineWidth: width, lineJoin: "bevel" });
   pen.stroke();
   pen.fill(dots);
@@ -79,6 +102,7 @@ class CurveCard extends Card {
   #canvas = el("canvas", { tabIndex: 0 });
   #cursor = el("div", { className: "cursor", hidden: true });
   #plot = null;
+  #columns = null;
   #drawn = null;
   #index = null;
   #dragFrom = null;
@@ -107,24 +131,16 @@ class CurveCard extends Card {
     this.#drawn = inputs;
     const { points, byStep } = series;
     const [from, to] = curves.range ?? widen(byStep[0].step, byStep.at(-1).step);
-    let raw = new Float64Array(points.length);
-    for (let i = 0; i < points.length; i++) raw[i] = points[i].value;
-    let smoothed = curves.smoothing ? smooth(raw, curves.smoothing) : null;
+    if (this.#columns?.points !== points) this.#columns = columnsOf(points);
+    const { steps, values } = this.#columns;
+    const linear = survey(steps, values, from, to);
+    const { unusual } = linear;
     // A curve with nothing above zero has no logarithm, and stays linear.
-    const log = curves.log && raw.some((value) => value > 0);
-    if (log) [raw, smoothed] = [raw.map(Math.log10), smoothed?.map(Math.log10)];
-
-    let [low, high] = [Infinity, -Infinity];
-    const unusual = [];
-    for (let i = 0; i < points.length; i++) {
-      const { step, value } = points[i];
-      if (step < from || step > to) continue;
-      if (!Number.isFinite(value)) unusual.push(step);
-      else if (Number.isFinite(raw[i])) {
-        low = Math.min(low, raw[i]);
-        high = Math.max(high, raw[i]);
-      }
-    }
+    const log = curves.log && linear.high > 0;
+    const scaled = (numbers) => (log ? numbers.map(Math.log10) : numbers);
+    const raw = scaled(values);
+    const smoothed = curves.smoothing ? scaled(smooth(values, curves.smoothing)) : null;
+    const { low, high } = log ? survey(steps, raw, from, to) : linear;
     const up = { range: widen(low, high, 0.06), label: (value, digits) => short(log ? 10 ** value : value, digits) };
     if (log) up.ticks = logTicks(...up.range);
     const plot = (this.#plot = new Plot(this.#canvas, { range: [from, to], label: countLabel, least: 1 }, up));
@@ -133,9 +149,9 @@ class CurveCard extends Card {
     for (const x of new Set(unusual.map((step) => Math.round(plot.x(step))))) pen.fillRect(x - 1, 0, 2, plot.top + 2);
     pen.fillStyle = pen.strokeStyle = plot.color("accent");
     pen.globalAlpha = smoothed ? 0.25 : 1;
-    traceCurve(plot, points, raw, 1.25);
+    traceCurve(plot, steps, raw, 1.25);
     pen.globalAlpha = 1;
-    if (smoothed) traceCurve(plot, points, smoothed, 1.75);
+    if (smoothed) traceCurve(plot, steps, smoothed, 1.75);
     const summary = `${series.key}: ${plural(points.length, "point")}, ${whole(unusual.length)} not finite`;
     this.#canvas.setAttribute("aria-label", summary);
     this.#read(this.#index);
@@ -188,7 +204,8 @@ class CurveCard extends Card {
     const target = { ArrowLeft: index - stride, ArrowRight: index + stride, Home: 0, End: Infinity }[event.key];
     const reach = (this.#plot.across[1] - this.#plot.across[0]) / 4;
     if (target !== undefined) this.#read(target);
-    else if (event.key === "+" || event.key === "=") this.#narrow(byStep[index].step - reach, byStep[index].step + reach);
+    else if (event.key === "+" || event.key === "=")
+      this.#narrow(byStep[index].step - reach, byStep[index].step + reach);
     else if (event.key === "0" || event.key === "-") curves.set({ range: null });
     else return;
     event.preventDefault();

@@ -40,6 +40,7 @@ class Feed {
 
   async follow() {
     for (;;) {
+      let busy = 0;
       if (!document.hidden || !this.loaded) {
         const before = [this.store, this.store.rows];
         await Promise.all([loadScript("head"), loadScript("health")]);
@@ -47,9 +48,12 @@ class Feed {
         this.store = this.#incoming;
         const changed = !this.loaded || before[0] !== this.store || before[1] !== this.store.rows;
         this.loaded = true;
+        const start = performance.now();
         this.onChange(changed);
+        busy = performance.now() - start;
       }
-      await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+      // A page that is slow to draw refreshes less often, so it never takes more than a tenth of the time.
+      await new Promise((resolve) => setTimeout(resolve, Math.max(POLL_MS, busy * 10)));
     }
   }
 
@@ -59,7 +63,7 @@ class Feed {
       this.#incoming = new Store();
       this.#chunk = 0;
     }
-    // A chunk is known to be finished only once the next has added something, so each pass begins at the last that did.
+    // A chunk is known to be finished only once the next adds something, so a pass begins at the last that did.
     for (let chunk = this.#chunk; chunk <= head.chunk && this.#incoming.rows < head.rows; chunk++) {
       const before = this.#incoming.rows;
       await loadScript(`rows-${String(chunk).padStart(6, "0")}`);

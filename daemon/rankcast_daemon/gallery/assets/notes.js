@@ -20,8 +20,14 @@ class HistogramCard extends SteppedCard {
     const show = (point, series) => {
       // Two steps side by side share their horizontal axis.
       const ends = timeline.shown.flatMap((step) => series.at(step)).flatMap(({ value }) => value.edges);
-      const range = widen(ends.reduce((a, b) => Math.min(a, b), Infinity), ends.reduce((a, b) => Math.max(a, b), -Infinity));
-      canvas.setAttribute("aria-label", `${series.key} at step ${point.step}, from ${short(range[0])} to ${short(range[1])}`);
+      const range = widen(
+        ends.reduce((a, b) => Math.min(a, b), Infinity),
+        ends.reduce((a, b) => Math.max(a, b), -Infinity),
+      );
+      canvas.setAttribute(
+        "aria-label",
+        `${series.key} at step ${point.step}, from ${short(range[0])} to ${short(range[1])}`,
+      );
       drawHistogram(canvas, point.value, range);
     };
     return { node: el("div", { className: "chart" }, canvas), show };

@@ -16,7 +16,9 @@ function logTicks(low, high) {
   if (high - low < 0.8) return ticks(10 ** low, 10 ** high, 5).map(Math.log10);
   if (high - low > 2.2) return ticks(low, high, 5, 1);
   const decades = ticks(low - 1, high, 5, 1);
-  return decades.flatMap((decade) => [1, 2, 5].map((n) => decade + Math.log10(n))).filter((at) => at >= low && at <= high);
+  return decades
+    .flatMap((decade) => [1, 2, 5].map((n) => decade + Math.log10(n)))
+    .filter((at) => at >= low && at <= high);
 }
 
 /** A range that is never empty. */
@@ -35,12 +37,16 @@ function tickLabels(values, label) {
 }
 
 function countLabel(value, digits) {
-  const [size, unit] = [[1e9, "G"], [1e6, "M"], [1e3, "k"]].find(([size]) => Math.abs(value) >= size) ?? [1, ""];
+  const [size, unit] = [
+    [1e9, "G"],
+    [1e6, "M"],
+    [1e3, "k"],
+  ].find(([size]) => Math.abs(value) >= size) ?? [1, ""];
   return short(value / size, digits + 2) + unit;
 }
 
 class Plot {
-  /** Clears the canvas and draws axes. An axis is `{ range, label }`, with its `ticks` or the `least` gap between them. */
+  /** Clears the canvas. An axis is `{ range, label }`, with its `ticks` or the `least` gap between them. */
   constructor(canvas, across, up) {
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
     canvas.width = Math.round(width * devicePixelRatio);

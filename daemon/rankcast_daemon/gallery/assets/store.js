@@ -101,17 +101,21 @@ class Series {
   /** The points that no later launch superseded, in the order logged. */
   get points() {
     if (this.logged) return this.logged;
-    const parts = [...this.tracks].sort(([a], [b]) => a - b).map(([launch, { points }]) => {
-      const cut = Math.min(...[...this.resumes].map(([later, step]) => (later > launch ? step : Infinity)));
-      return cut === Infinity ? points : points.filter((point) => point.step < cut);
-    });
+    const parts = [...this.tracks]
+      .sort(([a], [b]) => a - b)
+      .map(([launch, { points }]) => {
+        const cut = Math.min(...[...this.resumes].map(([later, step]) => (later > launch ? step : Infinity)));
+        return cut === Infinity ? points : points.filter((point) => point.step < cut);
+      });
     return (this.logged = [].concat(...parts));
   }
 
   get byStep() {
     if (this.sorted) return this.sorted;
     const { points } = this;
-    const ascending = points.every((point, i) => i === 0 || points[i - 1].step <= point.step);
+    const [first] = this.tracks.values();
+    const oneRun = this.tracks.size === 1 && first.starts.length === 1;
+    const ascending = oneRun || points.every((point, i) => i === 0 || points[i - 1].step <= point.step);
     return (this.sorted = ascending ? points : [...points].sort((a, b) => a.step - b.step));
   }
 
@@ -150,7 +154,7 @@ class Store {
     series.touch();
     return ([, step, raw, ranks, more]) => {
       const value = kind === "scalar" ? Number(raw) : raw;
-      track.add({ kind, launch, step, value, ranks, weight: more?.weight ?? ranks }, more?.revision, more?.reduce);
+      track.add({ kind, step, value, ranks, weight: more?.weight ?? ranks }, more?.revision, more?.reduce);
     };
   }
 

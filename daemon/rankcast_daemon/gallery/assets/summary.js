@@ -1,6 +1,6 @@
 // The Run tab (health, launches, sinks, config) and the status in the header.
 
-const QUIET_SECONDS = 120;
+const QUIET_MINUTES = 2;
 const COUNT_MEANINGS = {
   accepted: "Log calls that were taken",
   dropped: "Lost because the ring and the overflow were both full",
@@ -23,10 +23,12 @@ function spans(numbers) {
 function statusOf(health) {
   const launch = health?.launches.at(-1);
   if (!launch) return { label: health ? "Waiting" : "No status", tone: "" };
-  const quiet = Date.now() / 1000 - health.updated > QUIET_SECONDS;
+  // A daemon that was killed leaves its launch "running", and looks the same as one that has nothing to write.
+  const minutes = Math.floor((Date.now() / 1000 - health.updated) / 60);
+  const quiet = `Quiet for ${minutes < 120 ? `${minutes} min` : `${whole(Math.floor(minutes / 60))} h`}`;
   let [label, tone] = ["Incomplete", "warn"];
   if (launch.status === "closed") [label, tone] = ["Finished", ""];
-  else if (launch.status === "running") [label, tone] = quiet ? ["No recent news", "warn"] : ["Live", "good"];
+  else if (launch.status === "running") [label, tone] = minutes >= QUIET_MINUTES ? [quiet, "warn"] : ["Live", "good"];
   const failing = Object.values(health.sinks).filter((sink) => sink?.error).length;
   const problems = LOSSES.filter((name) => health.counts[name]).map((name) => `${whole(health.counts[name])} ${name}`);
   if (failing) problems.push(plural(failing, "sink error"));
@@ -94,9 +96,17 @@ class Summary {
     setText(byId("status"), label);
     byId("status").className = `pill ${tone}`;
     if (!health) return;
-    const counts = Object.entries(COUNT_MEANINGS).map(([name, meaning]) => [name, whole(health.counts[name] ?? 0), meaning]);
+    const counts = Object.entries(COUNT_MEANINGS).map(([name, meaning]) => [
+      name,
+      whole(health.counts[name] ?? 0),
+      meaning,
+    ]);
     this.#counts.fill(counts, ([name]) => LOSSES.includes(name) && health.counts[name] > 0);
-    const sinks = Object.entries(health.sinks).map(([name, sink]) => [name, plural(sink?.backlog ?? 0, "byte"), sink?.error || null]);
+    const sinks = Object.entries(health.sinks).map(([name, sink]) => [
+      name,
+      plural(sink?.backlog ?? 0, "byte"),
+      sink?.error || null,
+    ]);
     this.#sinks.fill(sinks, ([, , error]) => error !== null);
     this.#launches.fill(health.launches.map(launchRow), ([, status]) => status === "incomplete");
   }

@@ -60,7 +60,10 @@ class Timeline {
   }
 
   draw() {
-    for (const [id, step] of [["step", this.step], ["pinned", this.pinned]]) {
+    for (const [id, step] of [
+      ["step", this.step],
+      ["pinned", this.pinned],
+    ]) {
       const index = this.#index(step);
       const label = `step ${whole(this.#stops[index]?.step ?? 0)}`;
       Object.assign(byId(id), { max: Math.max(this.#stops.length - 1, 0), value: index });

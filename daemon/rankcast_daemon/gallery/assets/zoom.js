@@ -70,7 +70,9 @@ class Zoom {
 
   get #currentScale() {
     const { scroller, image } = this.#leader;
-    const fit = devicePixelRatio * Math.min(scroller.offsetWidth / image.naturalWidth, scroller.offsetHeight / image.naturalHeight);
+    const fit =
+      devicePixelRatio *
+      Math.min(scroller.offsetWidth / image.naturalWidth, scroller.offsetHeight / image.naturalHeight);
     return this.#scale ?? (fit > 0 && fit < 1 ? fit : clamp(Math.floor(fit) || 1, 1, SCALES.at(-1)));
   }
 
