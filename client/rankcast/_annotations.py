@@ -89,7 +89,7 @@ def _split_tracks(tracks: Any, count: int, frames: Sequence[int | None]) -> Any:
 
 
 def _split_boxes(boxes: Any, count: int, frames: Sequence[int | None]) -> Any:
-    corners = boxes.get("boxes") if isinstance(boxes, Mapping) else boxes
+    corners: Any = boxes.get("boxes") if isinstance(boxes, Mapping) else boxes
     if count == 1 and (_depth(corners) < 3 or len(corners) > 1):
         return [boxes]
     if _depth(corners) < 3:

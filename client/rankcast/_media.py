@@ -61,11 +61,11 @@ class MediaCalls:
         return self._log("histogram", key, step, ranks, lambda _: _values.histogram(values, bins))
 
     def text(self, key: str, text: str | Sequence[str], step: SupportsIndex, *, ranks: Ranks = 0) -> bool:
-        """Log up to 16 MiB of text. A list's items, and several ranks' texts, are joined with blank lines.
+        """Log a text of up to 16 MiB.
 
-        ```
-        run.text("sample", tokenizer.decode(ids), step)
-        ```
+        A list's items, and several ranks' texts, are joined with blank lines.
+
+            run.text("sample", tokenizer.decode(ids), step)
         """
         if type(ranks) is int and ranks in self._others:
             return False
@@ -224,11 +224,11 @@ class MediaCalls:
         path: FileName = None,
         ranks: Ranks = 0,
     ) -> bool:
-        """Log one labelled sheet of the pictures already logged at this step: those named in `keys`, or all.
+        """Log one labelled sheet of the pictures already logged at this step.
 
-        ```
-        run.overview("overview", step, keys=["input", "output"])
-        ```
+        `keys` chooses them; by default it takes all.
+
+            run.overview("overview", step, keys=["input", "output"])
         """
         if type(ranks) is int and ranks in self._others:
             return False
@@ -255,11 +255,11 @@ class MediaCalls:
         return self._log("audio", key, step, ranks, lambda _: _values.audio(waveform, sample_rate, path))
 
     def figure(self, key: str, figure: Any, step: SupportsIndex, *, path: FileName = None, ranks: Ranks = 0) -> bool:
-        """Log a matplotlib figure, or a list of them. It is drawn on the calling thread, and is left open.
+        """Log a matplotlib figure, or a list of them.
 
-        ```
-        run.figure("confusion", fig, step)
-        ```
+        It is drawn on the calling thread, and is left open.
+
+            run.figure("confusion", fig, step)
         """
         if type(ranks) is int and ranks in self._others:
             return False

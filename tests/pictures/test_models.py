@@ -203,3 +203,10 @@ def test_mistakes(loader, options, message):
 def test_graph_needs_a_module():
     with pytest.raises(InvalidRecord, match=r"nn\.Module"):
         Recorder().graph("graph", Net())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_compiled_and_scripted_models():
+    assert "Linear/linear" in graphed(torch.compile(nn.Linear(2, 2), backend="eager"), torch.ones(2))[1]
+    rendered, nodes = graphed(torch.jit.script(nn.Sequential(nn.Linear(2, 2))), torch.ones(2))
+    assert "TorchScript" in rendered.hints["trace"] and list(nodes) == ["Sequential/Linear[0]/Linear"]

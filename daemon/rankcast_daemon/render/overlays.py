@@ -64,7 +64,7 @@ class _Trails:
         for point in np.flatnonzero(self.inside[time]):
             (x, y), colour = self.places[time, point].tolist(), self.colours[point]
             fill = colour if self.visible[time, point] else None
-            pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill, colour, max(1, radius // 3))
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill, colour, radius // 2)
 
 
 def _boxes(image: Image.Image, boxes: Boxes, time: int, stretch: NDArray[Any]) -> None:
