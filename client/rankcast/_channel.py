@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rankcast._cuda import Staging
 from rankcast._warnings import warn
 from rankcast_core import ring as rings
 from rankcast_core.endpoint import GivenAddress, Locator
@@ -63,6 +64,7 @@ class Channel:
         self._sender: Sender | None = None
         self._lock = threading.RLock()
         self._opened = False
+        self.staging = Staging() if os.environ.get("RANKCAST_CUDA_ASYNC") == "1" else None
         self._no_ring: OSError | None = None
         self._counts = {rings.DROPPED: 0, rings.REJECTED: 0}
 
@@ -142,9 +144,19 @@ class Channel:
             accepted = self._ring.accepted
             if self._sender.courier.receipt.done:
                 delivered = accepted
+        accepted += len(self.staging or ())
         return Stats(accepted, self._counts[rings.DROPPED], self._counts[rings.REJECTED], max(accepted - delivered, 0))
 
+    def _settle(self, timeout: float) -> float:
+        """Wait for records that are on their way from a GPU. Returns what is left of the timeout."""
+        if not self.staging:
+            return timeout
+        began = time.monotonic()
+        self.staging.settle(timeout / 2)
+        return round(timeout - (time.monotonic() - began), 3)
+
     def flush(self, timeout: float) -> Stats:
+        timeout = self._settle(timeout)
         ring, sender = self._ring, self._sender
         if ring is not None and sender is not None:
             accepted, head = ring.accepted, ring.counters[rings.HEAD]
@@ -168,6 +180,7 @@ class Channel:
             self._sender.wake()
 
     def close(self, timeout: float) -> Stats:
+        timeout = self._settle(timeout)
         self.close_in_background()
         sender = self._sender
         if sender is not None and not self._wait(sender, lambda: False, timeout) and sender.stay_for_sinks:
@@ -217,6 +230,7 @@ def _close_all() -> None:
     deadline = time.monotonic() + (FAILING_TIMEOUT_SECONDS if failing else TIMEOUT_SECONDS)
     channels = list(_unfinished)
     for channel in channels:
+        channel._settle(FAILING_TIMEOUT_SECONDS)
         channel.close_in_background()
     for channel in channels:
         timeout = round(max(deadline - time.monotonic(), 0.1), 1)

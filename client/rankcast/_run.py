@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from time import time
 from types import TracebackType
@@ -50,16 +51,21 @@ class Run(MediaCalls):
         self.dir, self.rank, self.world_size = folder, rank, world_size
         self._channel: Any = channel
         self._strict = strict
-        self._all = None if channel is None else _ALL
+        self._stages = channel is not None and channel.staging is not None
+        self._all = None if channel is None or self._stages else _ALL
         self._others = frozenset(range(world_size)) - {rank}
         self._layouts = {}
         self._known_keys: set[str] = set()
         self._once = Once()
         self._pack = msgpack.Packer().pack
-        self._tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-        _compile.keep_out_of_graphs(Run)
+        self._look_for_torch()
         if channel is not None:
             weakref.finalize(self, channel.close_in_background).atexit = False
+
+    def _look_for_torch(self) -> None:
+        torch = sys.modules.get("torch")
+        self._tensor = getattr(torch, "Tensor", None)
+        _compile.keep_out_of_graphs(Run, torch if self._tensor else None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.dir, self.rank, self.world_size, self._channel, self._strict)
@@ -137,7 +143,9 @@ class Run(MediaCalls):
     ) -> bool:
         if self._channel is None:
             return False
-        flat, accepted = _scalars.Flat(), False
+        if self._tensor is None:
+            self._look_for_torch()
+        flat, accepted = _scalars.Flat(keeps_cuda=self._stages), False
         try:
             members = _checks.ranks(ranks, self.world_size)
             if members is not None and self.rank not in members:
@@ -154,7 +162,9 @@ class Run(MediaCalls):
                 values = {_checks.key(f"{name}/rank_{self.rank}"): item for name, item in values.items()}
                 reduce, members = _MEAN, [self.rank]
             if values:
-                accepted = self._append_scalars(step, values, reduce, weight, members)
+                publish = partial(self._append_scalars, step, time(), reduce, weight, members)
+                is_staged = self._may_stage() and self._channel.staging.scalars(values, publish, self._lose)
+                accepted = is_staged or publish(values)
         except Exception as error:
             flat.errors = [(next(iter(flat.values), "scalars") if key is None else key, error)]
         for name, problem in flat.errors:
@@ -162,9 +172,9 @@ class Run(MediaCalls):
         return accepted
 
     def _append_scalars(
-        self, step: int, values: dict[str, Any], reduce: str, weight: float, members: list[int] | None
+        self, step: int, now: float, reduce: str, weight: float, members: list[int] | None, values: dict[str, Any]
     ) -> bool:
-        record = self._pack((SCALARS, step, time(), values, reduce, weight, members))
+        record = self._pack((SCALARS, step, now, values, reduce, weight, members))
         if len(record) > INLINE_BYTES:
             raise InvalidRecord("its keys and values are past the limit of 4 MiB for one call; split it")
         if len(self._known_keys) < _MOST_KNOWN_KEYS:
@@ -183,6 +193,8 @@ class Run(MediaCalls):
         channel = self._channel
         if channel is None:
             return False
+        if self._tensor is None:
+            self._look_for_torch()
         try:
             members = [ranks] if type(ranks) is int and ranks == self.rank else _checks.ranks(ranks, self.world_size)
             if members is not None and self.rank not in members:
@@ -193,9 +205,26 @@ class Run(MediaCalls):
                 if share == 0:
                     return False
             fields = (PARCEL, _checks.step(step), time(), _checks.key(key), kind, members)
-            return channel.append_parcel(fields, Packing(build(share))) > 0 or self._drop(key)
+            cargo = build(share)
+            packing = Packing(cargo)
+            if self._stages and self._stage_parcel(fields, cargo, packing.size):
+                return True
+            return channel.append_parcel(fields, packing) > 0 or self._drop(key)
         except Exception as error:
             return self._reject(key, error)
+
+    def _may_stage(self) -> bool:
+        return self._stages and not self._channel.closed
+
+    def _stage_parcel(self, fields: tuple[Any, ...], cargo: Cargo, size: int) -> bool:
+        def publish(held: Cargo) -> bool:
+            return self._channel.append_parcel(fields, Packing(held)) > 0 or self._drop(fields[3])
+
+        return self._may_stage() and self._channel.staging.parcel(cargo, size, publish, self._lose)
+
+    def _lose(self) -> None:
+        self._channel.count(DROPPED)
+        self._once.warn("", "cuda", f"rank {self.rank} is dropping records: their copy from the GPU failed.")
 
     def _takes_part(self, key: str, ranks: Ranks) -> bool:
         if self._channel is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from rankcast import _checks
 from rankcast._arrays import is_tensor, plain_tensor
+from rankcast._cuda import is_cuda
 from rankcast_core import limits, records
 from rankcast_core.errors import InvalidRecord
 
@@ -19,7 +20,8 @@ MOST_VALUES = 1 << 16
 class Flat:
     """The good values of one call by key, and what was wrong with the others."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_cuda: bool) -> None:
+        self._keeps_cuda = keeps_cuda
         self.values: dict[str, Any] = {}
         self.errors: list[tuple[Any, Exception]] = []
         self._left = MOST_VALUES
@@ -60,13 +62,12 @@ class Flat:
                 )
             if is_tensor(value):
                 value = plain_tensor(value)
-            return self._read(value) if size == 1 else value.tolist()
+                if self._keeps_cuda and is_cuda(value):
+                    return value.reshape(()) if size == 1 else list(value)
+            return number(value.item()) if size == 1 else value.tolist()
         if value is None or isinstance(value, list | tuple | Mapping):
             return value
         return number(value)
-
-    def _read(self, single: Any) -> Any:
-        return number(single.item())
 
 
 def number(value: Any) -> float:
