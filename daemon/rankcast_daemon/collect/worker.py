@@ -99,7 +99,7 @@ def _render(order: dict[str, Any], parts: list[tuple[int, Parcel]]) -> Rendered:
     pictures = sorted(found.items()) if keys is None else [(key, found[key]) for key in keys if key in found]
     if not pictures:
         raise FormatError(f"none of its pictures was logged at step {order['step']}; log them at the same step")
-    return render_overview(order["step"], pictures)
+    return render_overview(order["step"], pictures, parts[-1][1].options.get("path"))
 
 
 def _pictures(run_dir: Path, launch: int, step: int) -> dict[str, Path]:
