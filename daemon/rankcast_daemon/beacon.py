@@ -10,13 +10,12 @@ import struct
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
 
 import zmq
 
 from rankcast_core import runfolder
-from rankcast_core.endpoint import DAMAGED, KNOCK, Note
+from rankcast_core.endpoint import DAMAGED, KNOCK, Note, check_address
 from rankcast_core.keys import ClientKeys
 from rankcast_daemon.collect.server import Guard, Server
 
@@ -32,6 +31,7 @@ class Beacon:
     def __init__(self, server: Server, run_dir: Path, home: str, on_displaced: Callable[[], None]) -> None:
         self._server, self._run_dir, self._on_displaced = server, run_dir, on_displaced
         self._note = Note(home)
+        self._has_complained = False
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="rankcast-beacon", daemon=True)
         self._thread.start()
@@ -77,28 +77,38 @@ class Beacon:
 
     def _listen(self) -> None:
         (server_public, server_secret), (public, secret) = zmq.curve_keypair(), zmq.curve_keypair()
-        host = os.environ.get("RANKCAST_HOST")
-        bound: Future[str] = Future()
-
-        def listen() -> None:
-            try:
-                interface = socket.gethostbyname(host) if host else "*"
-                guard = Guard(server_secret.decode(), {public.decode()})
-                bound.set_result(self._server.listen(f"tcp://{interface}:*", guard))
-            except OSError as error:
+        guard = Guard(server_secret.decode(), {public.decode()})
+        try:
+            interface, names = _reachable_at(os.environ.get("RANKCAST_HOST", "").strip())
+            address = check_address(f"tcp://{interface}:*")
+            port = self._server.submit(lambda: self._server.listen(address, guard)).result().rpartition(":")[2]
+        except (OSError, ValueError) as error:
+            # The note must stay fresh all the same, or the other hosts would take the run from us.
+            if not self._has_complained:
                 log.warning("ranks on other hosts cannot be served; check RANKCAST_HOST", extra={"error": str(error)})
-                bound.set_exception(error)
-
-        self._server.call_soon(listen)
-        port = bound.result().rpartition(":")[2]
-        addresses = tuple(f"tcp://{name}:{port}" for name in ([host] if host else _own_addresses()))
+            self._has_complained = True
+            return
+        addresses = tuple(f"tcp://{name}:{port}" for name in names)
         keys = ClientKeys(server_public.decode(), public.decode(), secret.decode())
         self._note = Note(self._note.home, addresses, keys)
 
 
-def _own_addresses() -> list[str]:
-    """This host's IPv4 addresses. A rank tries each in turn, and the keys tell it when it has the right host."""
-    found = []
+def _reachable_at(host: str) -> tuple[str, list[str]]:
+    """What to bind and what to advertise. A rank tries each in turn, and the keys tell it when it has the right host."""
+    own = _own_addresses()
+    if host in ("", "*", "0.0.0.0"):
+        outward = [address for address in own.values() if not address.startswith("127.")]
+        return "*", outward or list(own.values()) or [socket.gethostname()]
+    host = own.get(host, host)
+    if ":" in host:
+        return f"[{host.strip('[]')}]", [f"[{host.strip('[]')}]"]
+    address = socket.gethostbyname(host)
+    return address, [address]
+
+
+def _own_addresses() -> dict[str, str]:
+    """This host's IPv4 addresses by interface, where the system says."""
+    found = {}
     if sys.platform == "linux":
         import fcntl
 
@@ -106,5 +116,5 @@ def _own_addresses() -> list[str]:
             for _, name in socket.if_nameindex():
                 with contextlib.suppress(OSError):
                     reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", name.encode()))
-                    found.append(socket.inet_ntoa(reply[20:24]))
-    return [address for address in found if not address.startswith("127.")] or [socket.gethostname()]
+                    found[name] = socket.inet_ntoa(reply[20:24])
+    return found

@@ -12,6 +12,8 @@ from rankcast_core import __version__
 
 _COMMANDS = {
     "daemon": "daemon",
+    "keygen": "keygen",
+    "status": "status",
     "drain": "drain",
     "export": "export",
     "import": "import_log",

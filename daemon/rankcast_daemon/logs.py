@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import sys
 
 _STANDARD = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime"}
 
@@ -24,3 +25,4 @@ def configure(level: str = "info") -> None:
     logger = logging.getLogger("rankcast")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(level.upper())
+    sys.excepthook = lambda kind, error, trace: logger.error("the daemon has failed", exc_info=(kind, error, trace))

@@ -19,8 +19,12 @@ class Settings:
     """A run that logs nothing for this long has its sinks' processes closed until it logs again."""
     allowed_sinks: frozenset[str] | None = None
     """What clients may ask for. None allows every installed sink."""
+    allowed_options: dict[str, frozenset[str]] = field(default_factory=dict)
+    """By sink, the options that clients may set. They may set any of a sink that is not named."""
+    fixed_options: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By sink, options that win over the client's in the runs that have that sink."""
     sinks: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Sinks that every run gets. Their options win over the client's."""
+    """Sinks that every run gets. Their options win over all others."""
 
     def sinks_for(self, asked: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         """What a run gets when it asks for these. Raises `ValueError` if it may not have them."""
@@ -32,5 +36,14 @@ class Settings:
                     f"sink {name!r:.80} is not allowed on this daemon; choose from {', '.join(sorted(allowed))}, "
                     "or ask its operator to add it to allowed_sinks"
                 )
+        for name, options in self.allowed_options.items():
+            for option in sorted(asked.get(name, {}).keys() - options):
+                raise ValueError(
+                    f"option {option!r:.80} of sink {name!r} is not allowed on this daemon; leave it out, "
+                    "or ask its operator to add it to allowed_options"
+                )
         sink_names.check(asked, installed=True)
-        return {name: asked.get(name, {}) | self.sinks.get(name, {}) for name in asked | self.sinks}
+        return {
+            name: asked.get(name, {}) | self.fixed_options.get(name, {}) | self.sinks.get(name, {})
+            for name in asked | self.sinks
+        }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import socket
 from pathlib import Path
 
 from rankcast_core import runfolder
@@ -18,8 +19,24 @@ _LONGEST_NAME = 1000
 class Root:
     def __init__(self, root: Path) -> None:
         self.path = Path(os.path.realpath(root))
-        self.addresses: set[str] = set()
-        """Where the daemon listens. A ring on this host that names one of these is ours to deliver."""
+        self._addresses: set[str] = set()
+
+    def prepare(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not os.access(self.path, os.W_OK | os.X_OK):
+                raise PermissionError(13, "Permission denied")
+        except OSError as error:
+            message = f"the root {self.path} cannot be written by user {os.getuid()} ({error.strerror}); choose another"
+            raise OSError(error.errno, message) from None
+
+    def add_address(self, asked: str, bound: str) -> None:
+        """Note where the daemon listens. A dead rank's ring on this host that names it is ours to deliver."""
+        self._addresses |= {asked, bound}
+        host, _, port = bound.removeprefix("tcp://").rpartition(":")
+        names = ["127.0.0.1", "localhost"] if host in ("0.0.0.0", "127.0.0.1") else []
+        names += [socket.gethostname()] if host == "0.0.0.0" else []
+        self._addresses |= {f"tcp://{name}:{port}" for name in names}
 
     def folder(self, run: str) -> Path:
         name = runfolder.relative(run.lstrip("/"))
@@ -33,7 +50,7 @@ class Root:
         return folder
 
     def owns(self, identity: Identity) -> bool:
-        return identity.address in self.addresses
+        return identity.address in self._addresses
 
     def on_leaving(self, keeps_inbox: bool) -> None:
         pass

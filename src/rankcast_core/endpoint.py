@@ -60,6 +60,10 @@ class GivenAddress:
         self._folder = keys_folder or keys.folder_from_environment()
 
     def locate(self) -> Endpoint:
+        if self._address.startswith("tcp://") and ("*" in self._address or self._address.endswith(":0")):
+            raise ValueError(
+                f"{self._address} is only for listening; give the daemon's host, and its ready line's port"
+            )
         if self._folder is None or not self._address.startswith("tcp://"):
             return Endpoint(self._address)
         return Endpoint(self._address, keys.load_client(self._folder))

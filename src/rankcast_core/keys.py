@@ -3,6 +3,7 @@
 server.key  server.key_secret      the daemon's pair; ranks need the public half
 client.key_secret                  the ranks' pair
 allowed/*.key                      the public keys that the daemon lets in
+clients/NAME/                      a further client's own server.key and client.key_secret, to hand over
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ SERVER_PUBLIC = "server.key"
 SERVER_SECRET = "server.key_secret"
 CLIENT_SECRET = "client.key_secret"
 ALLOWED = "allowed"
+CLIENTS = "clients"
 
 
 class ClientKeys(NamedTuple):

@@ -13,6 +13,9 @@ from rankcast_core.endpoint import Locator
 
 _CONNECT_SECONDS = 2.0
 _REPLY_SECONDS = 30.0
+_SLOWEST_BYTES_PER_SECOND = 64 << 10
+"""Frames earn more time. Were a slow or crowded link given up on, the same bytes would be sent again for ever."""
+_DEAD_LINK_SECONDS = 10
 _EVENTS = (
     zmq.EVENT_CONNECTED
     | zmq.EVENT_DISCONNECTED
@@ -45,8 +48,13 @@ class Link:
     def ask(self, message: wire.Message, frames: Sequence[bytes] = (), timeout: float = _REPLY_SECONDS) -> wire.Message:
         """Raises `Unreachable`, also when the daemon refuses the request."""
         try:
+            packed = wire.encode(message)
+            if len(packed) > wire.FRAME_BYTES:  # the daemon would hang up without a word
+                limit = wire.FRAME_BYTES >> 20
+                raise ValueError(f"a message is past the daemon's limit of {limit} MiB; shorten the sinks' options")
             socket, monitor = self._sockets or self._connect()
-            socket.send_multipart([wire.encode(message), *frames], zmq.NOBLOCK, copy=not frames)
+            socket.send_multipart([packed, *frames], zmq.NOBLOCK, copy=not frames)
+            timeout += sum(map(len, frames)) / _SLOWEST_BYTES_PER_SECOND
             reply = wire.decode(self._await_reply(socket, monitor, timeout))
         except Unreachable:
             self._disconnect()
@@ -71,6 +79,9 @@ class Link:
         socket.maxmsgsize = wire.FRAME_BYTES
         if endpoint.address.startswith("tcp://"):
             socket.ipv6 = endpoint.address.startswith("tcp://[")
+            # A cut link is noticed and dialled again. Left to TCP's own backoff, it would stay idle long after repair.
+            socket.tcp_maxrt = _DEAD_LINK_SECONDS * 1000
+            socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, _DEAD_LINK_SECONDS // 2, 2
         if endpoint.keys is not None:
             socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = map(str.encode, endpoint.keys)
         self._sockets = (socket, socket.get_monitor_socket(_EVENTS))
@@ -103,12 +114,20 @@ class Link:
                 raise Unreachable(self._key_advice(event), certain=self._failed_handshakes > 1)
 
     def _key_advice(self, event: int) -> str:
+        # Only an unknown client key is told apart. Otherwise the other side just hangs up, as a proxy with nothing
+        # behind it does too.
         daemon = f"the daemon at {self._address}"
         if not self._has_keys:
-            return f"{daemon} wants a key and none was given; set RANKCAST_KEYS to the folder from `rankcast keygen`"
+            return (
+                f"{daemon} wants a key and none was given (or something else has that port); "
+                "set RANKCAST_KEYS to the folder from `rankcast keygen`"
+            )
         if event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             return f"{daemon} does not allow this client key; put its public half in the daemon's keys, under allowed/"
-        return f"{daemon} did not accept these keys; set RANKCAST_KEYS to a copy of that daemon's own keys"
+        return (
+            f"{daemon} did not accept these keys (or something else has that port); "
+            "set RANKCAST_KEYS to keys from that daemon's `rankcast keygen`, or unset it if the daemon has none"
+        )
 
     def _disconnect(self) -> None:
         if self._sockets is not None:

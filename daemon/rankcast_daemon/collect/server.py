@@ -9,11 +9,13 @@ import resource
 import signal
 import socket as sockets
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Container
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 from typing import Any
 
 import zmq
@@ -24,7 +26,11 @@ from rankcast_core.spool import Spool
 from rankcast_daemon.collect.collector import Collector, Scope
 from rankcast_daemon.settings import Settings
 
+_Result = TypeVar("_Result")
+
 _BATCH_SECONDS = 0.1
+_COMPLAINT_SECONDS = 10.0
+_REQUEST_BYTES = wire.FRAME_BYTES + wire.CREDIT_BYTES
 
 log = logging.getLogger("rankcast")
 
@@ -45,11 +51,13 @@ class Server:
         os.set_blocking(self._waker, False)
         self.collector = Collector(settings, spool, scope, self._wake)
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._routers: list[zmq.Socket[bytes]] = []
+        self._routers: dict[zmq.Socket[bytes], Guard | None] = {}
         self._paths: list[Path] = []
         self._guards: dict[bytes, Guard] = {}
         self._calls: deque[Callable[[], None]] = deque()
-        self._refused_at = float("-inf")
+        self._complained_at: dict[str, float] = {}
+        self.traffic: Counter[str] = Counter()
+        self.is_draining = False
         self._authenticator = self._context.socket(zmq.REP)
         self._authenticator.bind("inproc://zeromq.zap.01")
 
@@ -65,18 +73,19 @@ class Server:
             router.curve_server, router.curve_secretkey, router.zap_domain = True, guard.secret.encode(), domain
             self._guards[domain] = guard
         path = Path(address.removeprefix("ipc://")) if address.startswith("ipc://") else None
-        mask = os.umask(0o077 | 0o111) if path else None
+        mask = os.umask(0o077) if path else None
         try:
             if path is not None:
                 _check_free(path)
-            router.bind(address)
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            router.bind(address if path else _with_numeric_host(address))
         except (zmq.ZMQError, OSError) as error:
             router.close(0)
             raise OSError(error.errno, f"cannot listen on {address} ({error.strerror}); choose another") from None
         finally:
             if mask is not None:
                 os.umask(mask)
-        self._routers.append(router)
+        self._routers[router] = guard
         self._paths += [path] if path else []
         return str(router.getsockopt_string(zmq.LAST_ENDPOINT))
 
@@ -85,13 +94,33 @@ class Server:
         self._calls.append(call)
         self._wake()
 
+    def submit(self, call: Callable[[], _Result]) -> Future[_Result]:
+        """As `call_soon`, for another thread that wants the result. A failure is that thread's, not the loop's."""
+        future: Future[_Result] = Future()
+
+        def perform() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(call())
+                except Exception as error:
+                    future.set_exception(error)
+
+        self.call_soon(perform)
+        return future
+
     def _wake(self) -> None:
         with contextlib.suppress(OSError):
             os.write(self._waker, b".")
 
+    def drain(self) -> None:
+        if not self.is_draining:
+            log.info("draining", extra={"runs": len(self.collector.runs)})
+        self.is_draining = True
+        self.collector.stop()
+
     def drain_on_signals(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: self.call_soon(self.collector.stop))
+            signal.signal(number, lambda *_: self.call_soon(self.drain))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
 
     def serve(self, until: Callable[[], bool] = lambda: False) -> None:
@@ -119,17 +148,41 @@ class Server:
             self.close()
 
     def _receive(self, router: zmq.Socket[bytes]) -> None:
-        deadline = time.monotonic() + _BATCH_SECONDS
+        deadline, guard = time.monotonic() + _BATCH_SECONDS, self._routers[router]
         with contextlib.suppress(zmq.Again):
             while time.monotonic() < deadline:
-                peer = router.recv(zmq.NOBLOCK)
-                frames = []
-                more = True
+                reply = partial(self._send, router, router.recv(zmq.NOBLOCK))
+                frames, size, more = [], 0, True
                 while more:
                     frame = router.recv(copy=False)
-                    frames.append(frame.bytes)
-                    more = frame.more
-                self.collector.handle(frames, partial(_send, router, peer))
+                    size, more = size + len(frame), frame.more
+                    if size <= _REQUEST_BYTES:
+                        frames.append(frame.bytes)
+                self.traffic["requests"] += 1
+                self.traffic["received_bytes"] += size
+                # A connection outlives its handshake, so a key that has left the allow-list is caught here.
+                if guard is not None and frame.get("User-Id") not in guard.allowed:  # type: ignore[arg-type]
+                    reply(wire.Refusal("this client key is no longer allowed; ask the daemon's operator for another"))
+                elif size > _REQUEST_BYTES:
+                    reply(wire.Refusal(f"the request is past the limit of {_REQUEST_BYTES >> 20} MiB"))
+                else:
+                    self.collector.handle(frames, reply)
+
+    def _send(self, router: zmq.Socket[bytes], peer: bytes, message: wire.Message) -> None:
+        packed = wire.encode(message)
+        if len(packed) > wire.FRAME_BYTES and isinstance(message, wire.Status):
+            packed = wire.encode(wire.Refusal("the status of all its runs is too large to send; name one run"))
+        elif isinstance(message, wire.Refusal):
+            self._complain("refusals", "refused a request", reason=message.reason[:1000])
+        router.send(peer, zmq.SNDMORE)
+        router.send(packed)
+
+    def _complain(self, kind: str, message: str, **facts: str) -> None:
+        """Count every one and log few: whoever is refused tries again each second."""
+        self.traffic[kind] += 1
+        if time.monotonic() - self._complained_at.get(kind, float("-inf")) > _COMPLAINT_SECONDS:
+            self._complained_at[kind] = time.monotonic()
+            log.warning(message, extra={**facts, "total": self.traffic[kind]})
 
     def _authenticate(self) -> None:
         """Answer ZeroMQ's authentication protocol (its RFC 27) for the guarded sockets."""
@@ -137,11 +190,11 @@ class Server:
             while True:
                 version, request, domain, peer, _, mechanism, *keys = self._authenticator.recv_multipart(zmq.NOBLOCK)
                 guard = self._guards.get(domain)
-                allowed = guard is not None and mechanism == b"CURVE" and z85.encode(keys[0]).decode() in guard.allowed
-                self._authenticator.send_multipart([version, request, b"200" if allowed else b"400", b"", b"", b""])
-                if not allowed and time.monotonic() - self._refused_at > 10:
-                    self._refused_at = time.monotonic()
-                    log.warning("refused a client key that is not allowed", extra={"peer": peer.decode()})
+                key = z85.encode(keys[0]) if mechanism == b"CURVE" else b""
+                allowed = guard is not None and key.decode() in guard.allowed
+                self._authenticator.send_multipart([version, request, b"200" if allowed else b"400", b"", key, b""])
+                if not allowed:
+                    self._complain("refused_keys", "refused a client key that is not allowed", peer=peer.decode())
 
     def close(self) -> None:
         self.collector.close()
@@ -155,10 +208,12 @@ class Server:
                     path.unlink()
 
 
-def _send(router: zmq.Socket[bytes], peer: bytes, message: wire.Message) -> None:
-    packed = wire.encode(message)
-    router.send(peer, zmq.SNDMORE)
-    router.send(packed)
+def _with_numeric_host(address: str) -> str:
+    """ZeroMQ binds to an address, an interface or `*`, and never looks up a host's name."""
+    host, _, port = address.removeprefix("tcp://").rpartition(":")
+    if host == "*" or host.startswith("[") or host in dict(sockets.if_nameindex()).values():
+        return address
+    return f"tcp://{sockets.gethostbyname(host)}:{port}"
 
 
 def _check_free(path: Path) -> None:
