@@ -43,13 +43,8 @@ def plug_in(tmp_path, monkeypatch):
 
 @pytest.fixture
 def wandb_server(monkeypatch):
-    """A loopback W&B, and a client that sends and retries quickly."""
+    """A loopback W&B that every process of the test is pointed at."""
     with Server() as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setenv("WANDB__FILE_STREAM_TRANSMIT_INTERVAL", "0.1")
-        for channel in ("GRAPHQL", "FILE_STREAM", "FILE_TRANSFER"):
-            monkeypatch.setenv(f"WANDB__{channel}_RETRY_WAIT_MIN_SECONDS", "0.1")
-            monkeypatch.setenv(f"WANDB__{channel}_RETRY_WAIT_MAX_SECONDS", "0.3")
-            monkeypatch.setenv(f"WANDB__{channel}_RETRY_MAX", "1000")
         yield server

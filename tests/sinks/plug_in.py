@@ -5,7 +5,7 @@ import os
 import subprocess
 import time
 
-from rankcast_daemon.sinks.base import Sink
+from rankcast_daemon import Sink
 
 
 class Recorder(Sink):

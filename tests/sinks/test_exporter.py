@@ -11,7 +11,8 @@ import pytest
 
 from rankcast_daemon.export.follow import export
 from rankcast_daemon.export.health import Health
-from tests.sinks.folders import Folder, is_running, wait_for
+from tests.sinks.folders import Folder
+from tests.support.jobs import is_running, wait_for
 
 pytestmark = pytest.mark.usefixtures("plug_in")
 

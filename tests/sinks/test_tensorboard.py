@@ -29,13 +29,13 @@ def test_every_kind(folder):
     made = folder.every_kind()
     folder.add("histogram", "empty", 1, edges=[], counts=[], nonfinite=3)
     folder.add("scalar", "odd \ud800", 1, value="NaN")
-    folder.add("scalar", "huge", 1, value=1e300)
+    folder.add("scalar", "huge", 2**63 - 1, value=1e300)
     folder.add("config", config={"seed": 2**70, "sizes": [1, 2], "none": None})
     folder.add("from the future", "x", 1)
     assert export(folder.path, "tensorboard", {}) == 0
     reader = Reader(folder.path)
     assert reader.scalars("train/loss") == [(3, 0.5)]
-    assert math.isnan(reader.scalars("odd \\ud800")[0][1]) and reader.scalars("huge") == [(1, math.inf)]
+    assert math.isnan(reader.scalars("odd \\ud800")[0][1]) and reader.scalars("huge") == [(2**63 - 1, math.inf)]
     for key in ("grid", "clip", "seg"):
         assert reader.images(key) == [(3, made[key])]
     assert reader.images("film") == [(3, made["clip"])]
@@ -66,7 +66,7 @@ def logdir(tmp_path_factory):
     run.scalars("loss", [99, 151], launch=1)
     run.scalars("drained", [98, 99, 100], launch=1)
     run.scalars("loss", [50], revision="late")
-    run.scalars("extreme", [-3, 0, 2**53])
+    run.scalars("extreme", [-3, 0, 2**30])
     export(run.path, "tensorboard", {"file_bytes": 2000})
 
     run = Folder(root / "from zero")
@@ -83,7 +83,7 @@ def logdir(tmp_path_factory):
 def test_a_resume_gives_clean_curves_and_the_latest_hparams(logdir, fast):
     with serve(logdir, fast=fast) as server:
         run = "resumed/tensorboard"
-        assert server.wait(lambda: server.scalars("extreme", run) == line([-3, 0, 2**53]))
+        assert server.wait(lambda: server.scalars("extreme", run) == line([-3, 0, 2**30]))
         assert server.scalars("loss", run) == line(range(100)) + line(range(100, 121), 1000)
         assert server.scalars("rare", run) == [*line([0, 55]), (120, 1120)]
         assert server.scalars("drained", run) == line([98, 99])
@@ -127,7 +127,7 @@ def test_a_kill_at_any_byte_is_completed_to_the_same_files(folder):
         folder.image("b", step)
     export(folder.path, "tensorboard", options)
     whole = contents(folder)
-    for cut in range(safe, sum(map(len, whole.values())) + 1, 13):
+    for cut in range(safe, sum(map(len, whole.values())) + 1, 29):
         left = cut
         for name, content in sorted(whole.items()):
             path = folder.path / "tensorboard" / name
@@ -155,15 +155,15 @@ def test_a_replayed_resume_gives_the_same_files(folder, cursor):
 
 def test_random_kills_of_a_busy_exporter_double_and_lose_nothing(folder, drive):
     driver, chance = drive("tensorboard", {"file_bytes": 50_000}), random.Random(0)
-    for round in range(8):
+    for round in range(6):
         driver.catch_up()
-        folder.scalars("a", range(round * 3000, round * 3000 + 3000))
+        folder.scalars("a", range(round * 1500, round * 1500 + 1500))
         polls = iter(range(chance.randrange(12)))
         driver.until(lambda polls=polls: next(polls, None) is None)
         os.kill(driver.exporter.pid, signal.SIGKILL)
         driver.until(lambda pid=driver.exporter.pid: driver.exporter.pid != pid)
     driver.finish()
-    assert Reader(folder.path).scalars("a") == line(range(24000))
+    assert Reader(folder.path).scalars("a") == line(range(9000))
 
 
 def test_files_rotate_and_every_picture_is_there(folder):

@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from rankcast_daemon.sinks.wandb.values import mask_ids
-from tests.sinks.folders import is_running, wait_for
 from tests.support import wandb_log
+from tests.support.jobs import is_running, wait_for
 from tests.support.wandb_server import KEY
 
 AWKWARD_KEYS = ["k" * 500, "a\0b", "../../out", "/abs", "世界/é", "a b:c*", "_step", "global_step"]
@@ -157,14 +157,12 @@ def test_online_everything_arrives_through_an_outage_slow_replies_429_and_5xx(fo
 
 def test_online_an_exporter_killed_in_mid_upload_loses_nothing(folder, drive, wandb_server):
     driver = drive("wandb")
-    driver.finish()  # A new run's first rows are sent after 15 s, and a resumed run's at once.
-    folder.scalars("loss", range(5))
-    driver.until(lambda: len(wandb_server.run.rows) == 5)
+    driver.finish()  # A new run's first rows are sent after 15 s, and a resumed run's mostly at once.
     wandb_server.fault = lambda kind: 503 if kind == "upload" else None
-    first = folder.image("picture", 5)
-    driver.until(lambda: wandb_server.run.media("picture") == [(5, None)])
+    first = folder.image("picture", 0)
+    driver.until(lambda: wandb_server.run.media("picture") == [(0, None)])
     wandb_server.fault = lambda _: 503
-    folder.scalars("loss", range(5, 10))
+    folder.scalars("loss", range(10))
     driver.until(lambda: driver.exporter.cursor == folder.length)
     (core,) = children(driver.exporter.pid)
     driver.exporter.kill()
@@ -172,7 +170,7 @@ def test_online_an_exporter_killed_in_mid_upload_loses_nothing(folder, drive, wa
     wandb_server.fault = None
     driver.finish()
     assert wandb_server.run.series("loss") == [(step, step) for step in range(10)]
-    assert set(wandb_server.run.media("picture")) == {(5, first)}
+    assert set(wandb_server.run.media("picture")) == {(0, first)}
 
 
 @pytest.mark.parametrize("refused", ["stream", "upload"])

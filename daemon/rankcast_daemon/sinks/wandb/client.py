@@ -18,7 +18,7 @@ from rankcast_daemon.sinks import trouble
 from rankcast_daemon.sinks.wandb import ledger, values
 
 # These belong to the trainer's own W&B run, if it has one.
-_NOT_OURS = ("SERVICE", "RUN_ID", "RESUME", "RESUME_FROM", "FORK_FROM", "SWEEP_ID", "SWEEP_PARAM_PATH", "LAUNCH")
+_NOT_OURS = ("RUN_ID", "RESUME", "RESUME_FROM", "FORK_FROM", "SWEEP_ID", "SWEEP_PARAM_PATH", "LAUNCH")
 _SETTINGS: dict[str, Any] = {
     **dict.fromkeys(("silent", "disable_git", "disable_code", "disable_job_creation", "label_disable"), True),
     **dict.fromkeys(("x_disable_stats", "x_disable_meta", "x_disable_machine_info", "sagemaker_disable"), True),
@@ -29,6 +29,7 @@ _SETTINGS: dict[str, Any] = {
 }
 _INIT_SECONDS = 30.0
 _WATCH_SECONDS = 2.0
+_started = threading.Event()
 
 
 @contextlib.contextmanager
@@ -51,9 +52,10 @@ def _in_our_process_group() -> Iterator[None]:
 
     class Grouped(subprocess.Popen[Any]):
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **(options | {"start_new_session": False}))
+            options["start_new_session"] = False
+            super().__init__(*args, **options)
 
-    subprocess.Popen = Grouped  # type: ignore[misc, assignment]
+    subprocess.Popen = Grouped  # type: ignore[misc]
     try:
         yield
     finally:
@@ -63,8 +65,9 @@ def _in_our_process_group() -> Iterator[None]:
 def start(run_dir: Path) -> Any:
     """Start wandb-core if it is not running, and return the settings that the user's environment and files give."""
     for name in _NOT_OURS:
-        if name != "SERVICE" or not _started.is_set():
-            os.environ.pop(f"WANDB_{name}", None)
+        os.environ.pop(f"WANDB_{name}", None)
+    if not _started.is_set():
+        os.environ.pop("WANDB_SERVICE", None)  # The trainer's wandb-core, which ends with the trainer.
     scratch = run_dir / ledger.FOLDER / ledger.SCRATCH
     scratch.parent.mkdir(exist_ok=True)
     os.environ.update(WANDB_DATA_DIR=str(scratch), WANDB_CACHE_DIR=str(scratch), WANDB_DIR=str(run_dir))
@@ -73,9 +76,6 @@ def start(run_dir: Path) -> Any:
         session = wandb.setup(wandb.Settings(**_SETTINGS))
     _started.set()
     return session.settings
-
-
-_started = threading.Event()
 
 
 def stop() -> None:

@@ -45,6 +45,7 @@ class WandbSink(Sink):
         self._entries = ledger.load(run_dir)
         self._runs: dict[int, client.Run] = {}
         self._row: _Row | None = None
+        self._finished = {name: entry.finished for name, entry in self._entries.items() if self._stands(entry)}
         self._said: set[str] = set()
         self._disabled = options.get("mode", os.environ.get("WANDB_MODE")) == "disabled"
         try:
@@ -83,12 +84,13 @@ class WandbSink(Sink):
         self._finish_runs()
         client.stop()
 
+    def _stands(self, entry: ledger.Entry) -> bool:
+        """An offline log does not count if it is gone, or if the user now asks for an upload."""
+        return entry.online or (self.options.get("mode") != "online" and bool(entry.folders(self.run_dir)))
+
     def _safe(self, launch: _Launch) -> int:
         """How many of the launch's events need not be logged again."""
-        entry = self._entries.get(launch.name)
-        if entry is None or (not entry.online and self.options.get("mode") == "online"):
-            return 0
-        return entry.finished if entry.online or entry.folders(self.run_dir) else 0
+        return self._finished.get(launch.name, 0)
 
     def _give(self, run: client.Run, event: Event, number: int) -> None:
         if event.kind == "config":
@@ -140,7 +142,7 @@ class WandbSink(Sink):
         return run
 
     def _goes_online(self, users_mode: str) -> bool:
-        if self.options.get("mode", users_mode) in ("offline", "dryrun"):
+        if self.options.get("mode", users_mode) in ("offline", "dryrun", "disabled"):
             return False
         if client.has_credentials():
             return True
@@ -176,7 +178,8 @@ class WandbSink(Sink):
         for number in list(self._runs):
             run = self._runs.pop(number)
             run.finish()
-            run.entry.finished = self._launches[number].given
+            launch = self._launches[number]
+            run.entry.finished = self._finished[launch.name] = launch.given
             ledger.save(self.run_dir, self._entries)
 
     def _say(self, topic: str, text: str) -> None:

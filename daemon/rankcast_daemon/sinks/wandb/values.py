@@ -110,14 +110,14 @@ def _mask_table(event: Event) -> wandb.Table:
     captions = event.data.get("captions") or []
     rows = []
     for index in range(min(event.data["samples"], len(arrays))):
-        layers = {
+        layers: dict[str, dict[str, Any]] = {
             title: {"mask_data": lookup[np.searchsorted(present, masks[name])], "class_labels": labels}
             for role, title in _MASKS.items()
             if (name := f"{role}_{index}") in masks
         }
         pixels = arrays.get(f"image_{index}")
         if pixels is None:
-            shape = next((np.shape(layer["mask_data"]) for layer in layers.values()), (1, 1))  # type: ignore[arg-type]
+            shape = next((np.shape(layer["mask_data"]) for layer in layers.values()), (1, 1))
             pixels = np.zeros((*shape, 3), np.uint8)
         caption = str(captions[index]) if index < len(captions) and captions[index] else None
         rows.append([wandb.Image(Image.fromarray(pixels), masks=layers or None, caption=caption)])
