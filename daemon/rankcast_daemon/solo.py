@@ -10,12 +10,11 @@ import os
 import sys
 from pathlib import Path
 
-from rankcast_core import ring as rings
 from rankcast_core.endpoint import home_id
 from rankcast_core.locks import Lock
 from rankcast_core.records import Identity
-from rankcast_core.spool import Spool, run_tag
-from rankcast_daemon import logs
+from rankcast_core.spool import Spool
+from rankcast_daemon import drain, logs
 from rankcast_daemon.beacon import Beacon
 from rankcast_daemon.collect.server import Server
 from rankcast_daemon.settings import Settings
@@ -61,7 +60,7 @@ def main(run_dir: Path, lock_fd: int) -> None:
                 f"{leftovers.pop()} left records on this host that were never delivered; run `rankcast drain`."
             )
             leftovers.clear()
-        return collector.is_idle or bool(displaced)
+        return (collector.is_idle and not collector.is_refusing) or bool(displaced)
 
     server.serve(is_over)
     if displaced:
@@ -70,12 +69,8 @@ def main(run_dir: Path, lock_fd: int) -> None:
 
 def _abandoned_runs(spool: Spool, run_dir: Path) -> list[str]:
     """Other runs whose daemon and ranks all died here. Their sinks may need their own environment, so we only tell."""
-    found = []
-    for path in spool.rings():
-        seen = None if path.name.startswith(run_tag(str(run_dir))) else rings.peek(path)
-        if seen and seen[0].address is None and not spool.is_served(Path(seen[0].run)) and Lock.is_free(path):
-            found.append(seen[0].run)
-    return found
+    names = [left.run for left in drain.find(spool)[0] if left.address is None]
+    return [name for name in names if name != str(run_dir) and not spool.is_served(Path(name))]
 
 
 def _leave_the_ranks_core() -> None:

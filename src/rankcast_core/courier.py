@@ -8,7 +8,6 @@ from __future__ import annotations
 import time
 
 from rankcast_core import wire
-from rankcast_core.errors import FormatError
 from rankcast_core.ring import ACKED, ADOPTED, CLOSED, DROPPED, HEAD, LAUNCH, REJECTED, Ring
 
 _BATCH_BYTES = 128 << 10
@@ -20,6 +19,7 @@ class Courier:
         self.receipt = wire.Receipt(0)
         self._batch = _BATCH_BYTES
         self._offer: wire.Offer | None = None
+        self._is_cut = False
 
     def offer(self, flushed: int = 0, force: bool = False, waiting: bool = False) -> tuple[wire.Offer, list[bytes]]:
         ring, counters = self.ring, self.ring.counters
@@ -27,7 +27,9 @@ class Courier:
         clock = time.time()
         state = wire.CLOSED if counters[CLOSED] else wire.DEAD if counters[ADOPTED] else wire.OPEN
         end = counters[HEAD]
-        log = self._read_log(end)
+        size = min(self._batch, end - counters[ACKED])
+        log = ring.read_log(counters[ACKED], size)
+        self._is_cut = len(log) < size
         wanted = self.receipt.wanted
         self._offer = wire.Offer(
             ring.identity.stream,
@@ -47,27 +49,20 @@ class Courier:
         )
         return self._offer, [ring.read_parcel(file, at, min(size, wire.CREDIT_BYTES)) for *_, file, at, size in wanted]
 
-    def _read_log(self, end: int) -> bytes:
-        ring, size = self.ring, self._batch
-        while True:
-            start = ring.counters[ACKED]
-            try:
-                return ring.read_log(start, min(size, end - start))
-            except FormatError:
-                # An overflow file was deleted. Send what precedes it, then skip it: the daemon reports the gap.
-                size //= 2
-                if size == 0:
-                    ring.counters[ACKED], size = min(ring.next_stored(start), end), self._batch
-                    ring.counters[DROPPED] += 1
-
     def take(self, receipt: wire.Receipt) -> None:
         offer, self.receipt = self._offer, receipt
         self.ring.acknowledge(receipt.offset)
         if receipt.launch > 0:
             self.ring.counters[LAUNCH] = receipt.launch
-        if offer is not None and receipt.offset > offer.start:
+        if offer is None or receipt.offset > offer.start:
             self._batch = _BATCH_BYTES
-        elif offer is not None and len(offer.log) == self._batch and not (receipt.wanted or receipt.pause):
+        elif receipt.wanted or receipt.pause:
+            pass
+        elif self._is_cut:
+            # An overflow file is lost, and the daemon has every whole record before it. How many it held is unknown.
+            self.ring.acknowledge(min(self.ring.next_stored(offer.start + len(offer.log)), offer.end))
+            self.ring.counters[DROPPED] += 1
+        elif len(offer.log) == self._batch:
             self._batch = min(self._batch * 4, wire.LOG_BYTES)  # the next record is longer than the batch
 
     @property

@@ -17,14 +17,14 @@ class Lock:
         _held.add(self)
 
     @classmethod
-    def take(cls, path: Path) -> Lock | None:
+    def take(cls, path: Path, mode: int = fcntl.LOCK_EX) -> Lock | None:
         """The lock, or None if it is held or `path` is gone."""
         try:
             lock = cls(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
         except FileNotFoundError:
             return None
         try:
-            fcntl.flock(lock.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock.fd, mode | fcntl.LOCK_NB)
             # The last holder may have removed the path between our open and our lock.
             if os.path.samestat(os.fstat(lock.fd), os.stat(path)):
                 return lock
@@ -38,7 +38,7 @@ class Lock:
 
     @classmethod
     def is_free(cls, path: Path) -> bool:
-        lock = cls.take(path)
+        lock = cls.take(path, fcntl.LOCK_SH)  # shared, so that two who ask do not take each other for a holder
         if lock is not None:
             lock.release()
         return lock is not None

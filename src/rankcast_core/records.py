@@ -18,6 +18,7 @@ import msgpack
 
 from rankcast_core import limits
 from rankcast_core.errors import FormatError
+from rankcast_core.unpacking import unpack
 
 SCALAR, SCALARS, PARCEL, CONFIG = range(4)
 REDUCTIONS = ("mean", "sum", "min", "max")
@@ -50,7 +51,7 @@ class Identity(NamedTuple):
     def unpack(cls, packed: bytes) -> Identity:
         """Raises `FormatError`. Fields added by later versions are ignored."""
         try:
-            fields = msgpack.unpackb(packed, unicode_errors="surrogateescape")
+            fields = unpack(packed, unicode_errors="surrogateescape")
             identity = cls(*(fields[name] for name in cls._fields))
             if identity._is_sound():
                 return identity

@@ -36,6 +36,9 @@ ADOPTED = 11
 """Set once the writer is dead and another process holds the lock."""
 LAUNCH = 12
 
+_LONGEST_IDENTITY = 1 << 20
+_Stretch = tuple[int, int, str]
+
 
 def parcel_name(stream: str, number: int) -> str:
     return f"{stream}.{number}.parcel"
@@ -50,70 +53,67 @@ class Ring:
         self._memory = memory
         self.counters = memoryview(memory)[:COUNTER_BYTES].cast("Q")
         counters = self.counters
-        if counters[MAGIC] == SIGNATURE and counters[VERSION] > FORMAT_VERSION:
-            raise NewerFormat(f"the ring {path}", counters[VERSION], FORMAT_VERSION)
         self._log_at, self._log_size = counters[LOG_AT], counters[LOG_SIZE]
         if not (
-            counters[MAGIC] == SIGNATURE
-            and COUNTER_BYTES + counters[IDENTITY_SIZE] <= self._log_at < self._log_at + self._log_size <= len(memory)
-            and counters[ACKED] <= counters[HEAD] < 1 << 62
+            COUNTER_BYTES + counters[IDENTITY_SIZE] <= self._log_at < self._log_at + self._log_size <= len(memory)
+            and counters[ACKED] <= counters[HEAD] < 1 << 53
+            and max(counters[DROPPED], counters[REJECTED], counters[LAUNCH]) < 1 << 52
             and counters[HEAD] - max(counters[ACKED], counters[EVICTED]) <= self._log_size
         ):
-            raise FormatError(f"the ring {path} is damaged")
+            raise _damaged(path)
         self.packed_identity = memory[COUNTER_BYTES : COUNTER_BYTES + counters[IDENTITY_SIZE]]
         self.identity = Identity.unpack(self.packed_identity)
-        if path.stem != self.identity.stream:
-            raise FormatError(f"the ring {path} has another stream's name")
         self._overflow = Path(self.identity.overflow_folder)
 
     @staticmethod
     def adopt(path: Path) -> Ring | None:
         """Take over the ring of a dead writer. None if it is in use or gone. Raises `FormatError`."""
-        lock = Lock.take(path)
-        if lock is None:
+        if not Lock.is_free(path):
             return None
         try:
+            inspect(path)
             with open(path, "r+b") as file:
-                if os.fstat(file.fileno()).st_size < COUNTER_BYTES:
-                    raise FormatError(f"the ring {path} is damaged")
-                ring = Ring(path, lock, mmap.mmap(file.fileno(), 0))
+                memory = mmap.mmap(file.fileno(), 0)
+        except FileNotFoundError:
+            return None
+        # Marked before it is locked, so that nobody takes the adopter for a writer that is alive.
+        memoryview(memory)[:COUNTER_BYTES].cast("Q")[ADOPTED] = 1
+        if (lock := Lock.take(path)) is None:
+            return None
+        try:
+            return Ring(path, lock, memory)
         except BaseException:
             lock.release()
             raise
-        ring.counters[ADOPTED] = 1
-        return ring
 
     def read_log(self, start: int, size: int) -> bytes:
-        """Up to `size` published bytes from `start`. They may end in mid-record. Raises `FormatError`."""
-        size = min(size, self.counters[HEAD] - start)
-        stored = b""
-        while len(stored) < size:
-            at = start + len(stored)
-            piece = self._read_circle(at, size - len(stored))
-            # Checked after the read: the writer evicts before it overwrites.
-            stored += piece if at >= self.counters[EVICTED] else self._read_evicted(at, size - len(stored))
-        return stored
+        """Up to `size` published bytes from `start`. They may end in mid-record, and stop where a file is lost."""
+        end = min(start + size, self.counters[HEAD])
+        pieces: list[bytes] = []
+        stretches: list[_Stretch] = []
+        while start < end:
+            piece = self._read_circle(start, end - start)
+            if start < self.counters[EVICTED]:  # checked after the read: the writer evicts before it overwrites
+                piece = _read_evicted(stretches, start, end)
+                piece = piece or _read_evicted(stretches := self._stretches(), start, end)
+            if not piece:
+                break
+            pieces.append(piece)
+            start += len(piece)
+        return b"".join(pieces)
 
     def _read_circle(self, start: int, size: int) -> bytes:
         at = start % self._log_size
         return self._memory[self._log_at + at : self._log_at + min(at + size, self._log_size)]
 
-    def _read_evicted(self, start: int, size: int) -> bytes:
-        for low, high, path in self._stretches():
-            if low <= start < high:
-                with open(path, "rb") as file:
-                    if piece := os.pread(file.fileno(), min(size, high - start), start - low):
-                        return piece
-        raise FormatError(f"an overflow file of the ring {self.path} is missing or cut short")
-
     def next_stored(self, start: int) -> int:
         """Where the log can be read again, after a stretch at `start` that is lost."""
         return min([low for low, _, _ in self._stretches() if low > start] + [self.counters[EVICTED]])
 
-    def _stretches(self) -> list[tuple[int, int, Path]]:
+    def _stretches(self) -> list[_Stretch]:
         name = re.compile(rf"{self.identity.stream}\.(\d+)-(\d+)\.log")
         matches = (name.fullmatch(found) for found in self._overflow_names())
-        return [(int(match[1]), int(match[2]), self._overflow / match[0]) for match in matches if match]
+        return [(int(match[1]), int(match[2]), f"{self._overflow}/{match[0]}") for match in matches if match]
 
     def _overflow_names(self) -> list[str]:
         try:
@@ -147,11 +147,36 @@ class Ring:
         self._lock.release()
 
 
+def _read_evicted(stretches: list[_Stretch], start: int, end: int) -> bytes:
+    for low, high, path in stretches:
+        if low <= start < high:
+            with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+                if piece := os.pread(file.fileno(), min(end, high) - start, start - low):
+                    return piece
+    return b""
+
+
+def inspect(path: Path) -> tuple[Identity, memoryview]:
+    """A ring's identity and a copy of its counters, with no lock taken. Raises `FormatError` or `OSError`."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        counters = memoryview((file.read(COUNTER_BYTES) or b"").ljust(COUNTER_BYTES, b"\0")).cast("Q")
+        if counters[MAGIC] == SIGNATURE:
+            if counters[VERSION] > FORMAT_VERSION:
+                raise NewerFormat(f"the ring {path}", counters[VERSION], FORMAT_VERSION)
+            with contextlib.suppress(FormatError):
+                identity = Identity.unpack(file.read(min(counters[IDENTITY_SIZE], _LONGEST_IDENTITY)))
+                if identity.stream == path.stem:
+                    return identity, counters
+    raise _damaged(path)
+
+
 def peek(path: Path) -> tuple[Identity, memoryview] | None:
-    """A ring's identity and a copy of its counters, with no lock taken. None if it cannot be read."""
+    """As `inspect`, or None if the ring cannot be read."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            counters = memoryview(file.read(COUNTER_BYTES)).cast("Q")
-            return Identity.unpack(file.read(min(counters[IDENTITY_SIZE], 1 << 20))), counters
-    except (OSError, TypeError, IndexError, FormatError):
+        return inspect(path)
+    except (OSError, FormatError):
         return None
+
+
+def _damaged(path: Path) -> FormatError:
+    return FormatError(f"the ring {path} is damaged and cannot be delivered; delete it")

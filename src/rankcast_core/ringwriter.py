@@ -22,10 +22,11 @@ import msgpack
 from rankcast_core import ringfile
 from rankcast_core.records import Identity
 from rankcast_core.ring import ACKED, CLOSED, EVICTED, HEAD, Ring, parcel_name
-from rankcast_core.spool import Spool
+from rankcast_core.spool import Spool, check_room
 
 _UNPUBLISHED = 1 << 63
 _LOG_RESERVE = 64 << 20
+_SPARE_DISK = 256 << 20
 _DISK_RETRY_SECONDS = 1.0
 
 
@@ -136,6 +137,8 @@ class RingWriter(Ring):
     def _spill(self, path: Path, pieces: Iterable[Any], size: int) -> bool:
         draft = self._overflow / f"{self.identity.stream}.{next(self._numbers)}.tmp"
         try:
+            # The daemon's inbox is on this disk. With no room for that, these files could never be delivered.
+            check_room(self._overflow, size, spare=_SPARE_DISK, share=1 / 2)
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 file.writelines(pieces)
             draft.replace(path)

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 
 from rankcast_core import ring as rings
 from rankcast_core import wire
+from rankcast_core.convoy import Convoy
 from rankcast_core.courier import Courier
 from rankcast_core.endpoint import Locator
-from rankcast_core.errors import FormatError
 from rankcast_core.ringwriter import RingWriter
 from rankcast_core.spool import Spool
 
@@ -55,6 +55,7 @@ class Sender:
         self._answered_at = time.monotonic()
         self._failures = 0
         self._told = self._refused = False
+        self._convoy = Convoy(lambda: (path for path in spool.rings(ring.path.name[:16]) if path != ring.path))
         threading.Thread(target=self._run, name="rankcast-sender", daemon=True).start()
 
     def wake(self) -> None:
@@ -69,6 +70,7 @@ class Sender:
             try:
                 link = link or Link(self._locator)
                 self._serve(link)
+                self._convoy.release()
                 self._ring.remove()
                 self.finished = True
             except Exception as error:
@@ -80,25 +82,29 @@ class Sender:
         courier, counters = self.courier, self._ring.counters
         is_main = self._ring.identity.owner == self._ring.identity.stream
         sweep_at = offer_at = 0.0
+        if is_main:
+            self._deliver_earlier_launches(link)
         calm_at = time.monotonic()
         while True:
             now, asked = time.monotonic(), self.sweep_asked
+            # Dead rings go a little at a time, since a full inbox may be waiting for our own records.
+            is_clear = True
             if is_main and (now >= sweep_at or asked != self.swept):
-                self._deliver_orphans(link, patient=sweep_at == 0 or asked != self.swept)
-                sweep_at = time.monotonic() + _ORPHAN_SECONDS
+                is_clear = self._advance_convoy(link)
+                sweep_at = now + _ORPHAN_SECONDS if is_clear else now
             urgent = bool(self.waiters or counters[rings.CLOSED])
             if urgent or now >= offer_at or courier.has_news or courier.has_more:
                 force = any(now >= force_at for force_at in list(self.waiters.values()))
                 if not self._exchange(link, courier, self.flushed, force, urgent):
                     continue
                 offer_at = now + wire.HEARTBEAT_SECONDS
-            self.swept = asked
+            self.swept = asked if is_clear else self.swept
             receipt = courier.receipt
-            if receipt.done or (receipt.ended and not self.stay_for_sinks):
+            if (receipt.done and not self._convoy.couriers) or (receipt.ended and not self.stay_for_sinks):
                 return
             if receipt.pause:
                 time.sleep(min(receipt.pause, wire.HEARTBEAT_SECONDS))
-            if not courier.has_more:
+            if not courier.has_more and (is_clear or self._convoy.pause):
                 # A long wait is for other ranks or a slow sink, and does not need a quick pace.
                 pace = min(_WAITING_SECONDS + (now - calm_at) / 20, _ROUND_SECONDS) if urgent else _ROUND_SECONDS
                 with contextlib.suppress(queue.Empty):
@@ -106,37 +112,23 @@ class Sender:
             if not urgent:
                 calm_at = time.monotonic()
 
-    def _deliver_orphans(self, link: Link, *, patient: bool) -> None:
-        """Deliver the rings that this run's dead processes left here. They must arrive before a new launch does."""
+    def _deliver_earlier_launches(self, link: Link) -> None:
+        """What this run's dead processes left here must arrive before a new launch does."""
         deadline = time.monotonic() + _OTHER_ADOPTER_SECONDS
-        while True:
-            busy = False
-            for path in self._spool.rings(self._ring.identity.stream[:16]):
-                if path == self._ring.path:
-                    continue
-                try:
-                    orphan = rings.Ring.adopt(path)
-                except (FormatError, OSError):
-                    continue  # `rankcast drain` says what is wrong with it
-                if orphan is not None:
-                    self._deliver(link, orphan)
-                elif patient and (seen := rings.peek(path)):
-                    busy |= bool(seen[1][rings.ADOPTED])
-            if not busy or time.monotonic() > deadline:
-                return
-            time.sleep(0.02)
+        while not self._advance_convoy(link) and (self._convoy.couriers or time.monotonic() < deadline):
+            time.sleep(self._convoy.pause)
 
-    def _deliver(self, link: Link, orphan: rings.Ring) -> None:
-        try:
-            courier = Courier(orphan)
-            while not courier.receipt.ended:
-                if self._exchange(link, courier):
-                    time.sleep(min(courier.receipt.pause, wire.HEARTBEAT_SECONDS))
-                elif self._refused:
-                    return
-            orphan.remove()
-        finally:
-            orphan.release()
+    def _advance_convoy(self, link: Link) -> bool:
+        def exchange(courier: Courier) -> bool:
+            is_answered = self._exchange(link, courier)
+            if not is_answered and self._refused:
+                raise ValueError(self.trouble)
+            return is_answered
+
+        is_clear = self._convoy.advance(exchange)
+        if is_clear:
+            self._convoy.given_up.clear()  # tried again at the next sweep; `rankcast drain` says what is wrong
+        return is_clear
 
     def _exchange(
         self, link: Link, courier: Courier, flushed: int = 0, force: bool = False, waiting: bool = False

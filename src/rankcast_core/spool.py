@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import hashlib
 import os
@@ -73,6 +74,14 @@ class Spool:
 
     def environment(self) -> dict[str, str]:
         return {"RANKCAST_SPOOL": str(self.memory), "RANKCAST_STATE": str(self.disk)}
+
+
+def check_room(folder: Path, size: int, *, spare: int, share: float) -> None:
+    """Raise `OSError` unless `size` more bytes leave `spare` bytes free, or on a small disk that `share` of it."""
+    usage = os.statvfs(folder)
+    total, free = usage.f_blocks * usage.f_frsize, usage.f_bavail * usage.f_frsize
+    if total and free < size + min(spare, total * share):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 def _named(variable: str) -> Path | None:

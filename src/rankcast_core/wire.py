@@ -12,6 +12,7 @@ import msgpack
 
 from rankcast_core import limits
 from rankcast_core.errors import FormatError, NewerFormat
+from rankcast_core.unpacking import unpack
 
 VERSION = 1
 LOG_BYTES = limits.INLINE_BYTES + (64 << 10)
@@ -97,7 +98,6 @@ _FIELDS: dict[type[Any], tuple[Any, ...]] = {
 }
 _BY_NAME = {kind.__name__.lower(): (kind, types) for kind, types in _FIELDS.items()}
 _NAMES = {kind: name for name, (kind, _) in _BY_NAME.items()}
-_LONGEST_ARRAY = 1 << 16
 
 
 def encode(message: Message) -> bytes:
@@ -108,9 +108,7 @@ def encode(message: Message) -> bytes:
 def decode(packed: bytes) -> Message:
     """Raises `FormatError`."""
     try:
-        version, name, fields, *_ = msgpack.unpackb(
-            packed, unicode_errors="surrogateescape", max_array_len=min(len(packed), _LONGEST_ARRAY)
-        )
+        version, name, fields, *_ = unpack(packed, unicode_errors="surrogateescape")
         if version > VERSION and name != "refusal":
             raise NewerFormat("the other side's message", version, VERSION)
         kind, types = _BY_NAME[name]

@@ -6,11 +6,13 @@ import logging
 import os
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from rankcast_core import __version__, ringfile, wire
 from rankcast_core import ring as rings
+from rankcast_core.convoy import find_dead, in_turn
 from rankcast_core.locks import Lock
 from rankcast_core.records import Identity
 from rankcast_core.selfstart import take_home
@@ -26,8 +28,9 @@ _LONGEST_TICK = 1.0
 _LAST_WORDS_SECONDS = 3.0
 _STOP_SECONDS = 25.0
 """After SIGTERM. Launchers follow it with SIGKILL at 30 s."""
-_REFUSAL_SECONDS = 1.0
+_REFUSAL_SECONDS = 3.0
 _LARGEST_COUNT = 1 << 53
+_LONGEST_REASON = 2000
 
 log = logging.getLogger("rankcast")
 
@@ -69,6 +72,11 @@ class Collector:
         return not (self.runs or self._openings)
 
     @property
+    def is_refusing(self) -> bool:
+        """Whether a run has just failed, and its ranks may not have been told why."""
+        return bool(self._refusals)
+
+    @property
     def has_stopped(self) -> bool:
         since = self._stopping_since
         return since is not None and (self.is_idle or self.now - since > _STOP_SECONDS)
@@ -101,8 +109,8 @@ class Collector:
                 reply(self.status(message))
             else:
                 raise ValueError("the message is not a request")
-        except (ValueError, OSError) as error:
-            reply(wire.Refusal(str(error)))
+        except Exception as error:
+            reply(_refusal(error))
 
     def _offer(self, offer: wire.Offer, frames: Sequence[bytes], reply: Reply) -> None:
         run = self._by_stream.get(offer.stream)
@@ -118,10 +126,12 @@ class Collector:
                 source = run.join(identity._replace(sinks=sinks), offer, self.now)
                 self._by_stream[offer.stream] = run
                 self._review_at = self.now if offer.stream in self._strangers else self._review_at
-        except (ValueError, OSError) as error:
-            reply(wire.Refusal(str(error)))
+        except Exception as error:
+            reply(_refusal(error))
             return
         self._guarded(run, lambda: run.take(source, offer, frames, reply, self.now))
+        if run.is_closed:
+            reply(wire.Refusal(self._refusals[run.run_dir][0]))
 
     def _admit(self, identity: Identity, offer: wire.Offer, reply: Reply) -> Run | None:
         """The run that a new stream may join. None if it has been answered here."""
@@ -159,7 +169,6 @@ class Collector:
         if run.is_closed:
             del self.runs[run.run_dir]
             self._by_stream = {stream: other for stream, other in self._by_stream.items() if other is not run}
-            self._orphans.retry()
 
     def advance(self, *, was_woken: bool) -> float:
         """Do what is due. Returns the seconds until more is."""
@@ -174,7 +183,7 @@ class Collector:
             if was_woken:
                 run.hurry()
             if now >= run.due_at:
-                self._guarded(run, lambda run=run: run.advance(now))  # type: ignore[misc]
+                self._guarded(run, partial(run.advance, now))
         self.pool.dispatch(now)
         return max(min(self._review_at, self._orphans.due_at, *(run.due_at for run in self.runs.values())) - now, 0)
 
@@ -201,19 +210,22 @@ class Collector:
         paths = {path.stem: path for path in self._host.spool.rings()}
         knocked = now < self._expected_until
         strangers = {s: d for s, d in self._strangers.items() if s not in self._by_stream and (knocked or s in paths)}
+        suspects = []
         for stream, path in paths.items():
             run = self._by_stream.get(stream)
             source = run and run.ledger.sources.get(stream)
             if source is None and stream not in strangers:
                 strangers[stream] = self._folder_of(path)
             if strangers.get(stream) or (source and (now - source.heard_at > 1.2 or self._stopping_since is not None)):
-                self._orphans.adopt(path, now)
+                suspects += [] if stream in self._orphans.hopeless else [path]
+        for path in in_turn(find_dead(suspects)):
+            self._orphans.adopt(path, now)
         self._strangers = strangers
         self._orphans.hopeless &= paths.keys()
         expected = {run_dir for stream, run_dir in strangers.items() if stream not in self._orphans.hopeless}
-        for run in self.runs.values():
+        for run in list(self.runs.values()):
             run.expects_streams = run.run_dir in expected
-            run.review(set(paths), now)
+            self._guarded(run, partial(run.review, set(paths), now))
             if self._stopping_since is not None and not self._orphans_may_finish():
                 run.is_stopping |= now - self._stopping_since > _LAST_WORDS_SECONDS
 
@@ -246,6 +258,13 @@ class Collector:
         for run in self.runs.values():
             run.close(discard=False)
         self.pool.stop()
+
+
+def _refusal(error: Exception) -> wire.Refusal:
+    if isinstance(error, ValueError | OSError):
+        return wire.Refusal(str(error)[:_LONGEST_REASON])
+    log.exception("a request failed")
+    return wire.Refusal(f"it failed on this request ({type(error).__name__}); its log says more")
 
 
 def _check(offer: wire.Offer) -> None:

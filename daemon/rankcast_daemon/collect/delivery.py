@@ -97,7 +97,7 @@ class Delivery:
         if self._job is not None and self._job.future.done():
             self._conclude(self._job, now)
         if self._job is not None and self.error is None and now - self._job.began > _SLOW_FOLDER_SECONDS:
-            self._set_error(f"it has not answered for {_SLOW_FOLDER_SECONDS:g} s")
+            self._set_error(f"it has not answered for {_SLOW_FOLDER_SECONDS:g} s", now)
         self._follow(now)
         if self._job is None and now >= self._retry_at and not self._ledger.changes:
             self._begin(now, urgent)
@@ -114,13 +114,13 @@ class Delivery:
         if not events and manifest is None:
             self._add_checkpoint(progress)
             return
-        known, preamble, length = self._inbox.length or 0, self._preamble(), self.length
+        known, preamble = self._inbox.length or 0, self._preamble()
 
         def write() -> Written:
             # The manifest goes first, so that a launch's number is taken before any event bears it.
             if manifest is not None:
                 self._folder.write_manifest(manifest)
-            return self._folder.append(events, known, preamble) if events else Written(length)
+            return self._folder.append(events, known, preamble)  # with no events too, to see if the file is gone
 
         self._job = _Job(self._scribe.submit(write), now, events, until, manifest, progress)
 
@@ -137,10 +137,10 @@ class Delivery:
         if error is not None:
             self._job, self._manifest = None, None
             self._retry_at, self._failures = now + min(0.1 * 2**self._failures, 2), min(self._failures + 1, 10)
-            self._set_error(str(error))
+            self._set_error(str(error), now)
             return
         written = job.future.result()
-        if job.events:
+        if job.events or written.length != self._inbox.length:
             self._inbox.confirm(job.events, job.until, written.length)
             self.length, self.written_until, self.moved_at = written.length, job.until, now
         self._job, self._manifest = None, job.manifest or self._manifest
@@ -153,15 +153,15 @@ class Delivery:
             for name in self.exporters:
                 self._start(name)
         if self.error is not None and (job.events or not self._inbox.outbox_bytes):
-            self._ledger.notices.post("the run folder can be written again, and is catching up.")
+            self._ledger.notices.recovery("folder", "the run folder can be written again, and is catching up.")
             self.error, self._failures = None, 0
         # With a failure to count, the next round's checkpoint stands in for this one.
         self._add_checkpoint(None if written.failures else job.progress)
 
-    def _set_error(self, error: str) -> None:
-        if self.error is None:
-            self._ledger.notices.post(f"the run folder cannot be written ({error}). Records are kept until it can.")
+    def _set_error(self, error: str, now: float) -> None:
         self.error = error
+        text = f"the run folder cannot be written ({error}). Records are kept until it can."
+        self._ledger.notices.trouble("folder", text, now)
 
     def _add_checkpoint(self, progress: Progress | None) -> None:
         if progress is not None:
@@ -181,7 +181,7 @@ class Delivery:
         for name, exporter in self.exporters.items():
             before = exporter.cursor
             for stream, text in exporter.poll(time.monotonic(), self.length):
-                self._ledger.notices.post(text, stream)
+                self._ledger.notices.post(text.removeprefix("rankcast: ") if stream == "err" else text, stream)
             if exporter.cursor > before:
                 self.moved_at = now
             if exporter.failed > self._failed[name]:

@@ -41,8 +41,10 @@ class Folder:
         self._is_unsure = True
 
     def length(self) -> int:
+        """Of the whole lines in `events.jsonl`."""
         try:
-            return (self._run_dir / runfolder.EVENTS).stat().st_size
+            with open(self._run_dir / runfolder.EVENTS, "rb") as file:
+                return _whole_length(file)
         except FileNotFoundError:
             return 0
 
@@ -69,7 +71,7 @@ class Folder:
             if was_unsure or written.length != known_length:
                 there = _recover(file, known_length)
                 events = [event for event in events if (event["launch"], event.get("seq")) not in there]
-            if written.had_vanished and not written.length:
+            if written.had_vanished and not file.seek(0, os.SEEK_END):
                 again = {event["launch"] for event in events if event["kind"] == "launch"}
                 events = [event for event in preamble if event["launch"] not in again] + events
             text = []
@@ -137,17 +139,21 @@ def _link_or_copy(source: Path, target: Path) -> None:
         draft.replace(target)
 
 
-def _recover(file: BinaryIO, start: int) -> set[tuple[Any, Any]]:
-    """Cut off a torn last line. Returns the (launch, seq) of the lines from `start` on."""
-    end = file.seek(0, os.SEEK_END)
-    whole = end
+def _whole_length(file: BinaryIO) -> int:
+    whole = file.seek(0, os.SEEK_END)
     while whole > 0:
         begin = file.seek(max(whole - 65536, 0))
         newline = file.read(whole - begin).rfind(b"\n")
         whole = begin + newline + 1
         if newline >= 0:
             break
-    if whole < end:
+    return whole
+
+
+def _recover(file: BinaryIO, start: int) -> set[tuple[Any, Any]]:
+    """Cut off a torn last line. Returns the (launch, seq) of the lines from `start` on."""
+    whole = _whole_length(file)
+    if whole < file.seek(0, os.SEEK_END):
         file.truncate(whole)
     file.seek(min(start, whole))
     found = set()

@@ -49,6 +49,18 @@ def _unpack(body: bytes) -> Any:
     return msgpack.unpackb(body, strict_map_key=False, ext_hook=lambda _, digits: int(digits))
 
 
+def _check_version(db: sqlite3.Connection, home: Path) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > VERSION:
+        raise NewerFormat(f"the inbox {home}", version, VERSION)
+
+
+def check_version(home: Path) -> None:
+    """Raises `NewerFormat`. Call with the home's lock held. Damage is left for whoever opens the inbox to deal with."""
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(home / DATABASE)) as db:
+        _check_version(db, home)
+
+
 class Inbox:
     """Raises `sqlite3.Error` or `OSError` when its disk is in trouble. A commit that fails may be tried again."""
 
@@ -58,9 +70,7 @@ class Inbox:
         self.files.mkdir(exist_ok=True)
         self._db = sqlite3.connect(home / DATABASE, isolation_level="DEFERRED")
         try:
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > VERSION:
-                raise NewerFormat(f"the inbox {home}", version, VERSION)
+            _check_version(self._db, home)
             self._db.executescript(
                 "PRAGMA locking_mode=EXCLUSIVE; PRAGMA synchronous=OFF; PRAGMA journal_mode=WAL; "
                 f"PRAGMA journal_size_limit={8 << 20}; PRAGMA user_version={VERSION};" + _SCHEMA

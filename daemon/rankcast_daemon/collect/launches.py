@@ -116,6 +116,7 @@ def choose(launches: Iterable[Launch], identity: Identity, told: int, *, is_orph
     if not lacking or lacking[-1] is not everything[-1]:
         return None
     latest = lacking[-1]
-    return (
-        latest if latest.is_live or latest.status == RUNNING or (latest.status == CLOSED and latest in recent) else None
-    )
+    # One of its ranks may have died, and been delivered, before this one got through to the daemon.
+    overlaps = any(source.clock > identity.started for source in latest.mains.values())
+    is_open = latest.is_live or latest.status == RUNNING or (latest.status == CLOSED and latest in recent)
+    return latest if overlaps or is_open else None

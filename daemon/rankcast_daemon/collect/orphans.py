@@ -54,10 +54,6 @@ class Orphans:
             else:
                 self._submit(offer, frames, lambda reply, stream=stream: self._answer(stream, reply, now))  # type: ignore[misc]
 
-    def retry(self) -> None:
-        """Offer again, as a run has closed and may have taken unanswered offers with it."""
-        self._next_offer = dict.fromkeys(self._couriers, 0.0) | self._next_offer
-
     def _answer(self, stream: str, reply: wire.Message, now: float) -> None:
         courier = self._couriers.get(stream)
         self._next_offer.pop(stream, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from rankcast_core import wire
@@ -15,6 +16,8 @@ from rankcast_daemon.collect.ledger import Ledger
 from rankcast_daemon.collect.transfer import Transfer
 
 _DROP_NOTICE_SECONDS = 300.0
+_MOST_RECORDS = 8192
+"""Taken from one offer, so that no stream holds up the loop."""
 
 
 class Reception:
@@ -30,7 +33,7 @@ class Reception:
         log = memoryview(offer.log)[begin - offer.start :]
         transfer: Transfer | None = None
         try:
-            for raw, end in intake.split(log):
+            for raw, end in islice(intake.split(log), _MOST_RECORDS):
                 # After a parcel that is not whole yet, later records only have theirs fetched.
                 is_next, offset, at = at == source.offset, at, begin + end
                 try:
@@ -77,7 +80,8 @@ class Reception:
             self._count_losses(source, offer, now)
         if source.offset >= offer.end:
             # The offer was made after our last answer, however long it then spent on its way.
-            source.caught_up_at, source.clock = max(source.caught_up_at, source.answered_at), offer.clock
+            source.caught_up_at = max(source.caught_up_at, source.answered_at)
+            source.clock = source.clock if offer.state == wire.DEAD else offer.clock
             if offer.flushed > source.flushed:
                 # An earlier daemon may have taken some of them, and gone with its inbox.
                 source.flushed, source.received = offer.flushed, max(source.received, offer.flushed)
@@ -99,7 +103,8 @@ class Reception:
         launch.counts["rejected"] += rejected
         self._ledger.touch(source)
         # Rank zero has already said so itself, on the same terminal.
-        if dropped and source.rank != 0 and now - self._told_of_drops > _DROP_NOTICE_SECONDS:
+        has_told = source.rank == 0 and offer.state != wire.DEAD
+        if dropped and not has_told and now - self._told_of_drops > _DROP_NOTICE_SECONDS:
             self._told_of_drops = now
             self._ledger.notices.post(
                 f"rank {source.rank} has dropped records ({launch.counts['dropped']} in this launch so far); "

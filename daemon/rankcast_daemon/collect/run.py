@@ -39,6 +39,7 @@ _FAILING_SECONDS = 60.0
 _STUCK_SECONDS = 600.0
 """How long a run that everyone has left waits for a failing sink or folder, and for one that is merely slow."""
 _FAREWELL_SECONDS = 1.0
+_RECOVERED_SECONDS = 1.0
 
 log = logging.getLogger("rankcast")
 
@@ -85,7 +86,8 @@ class Run:
         self._leaving: Future[None] | None = None
         self._left_at: float | None = None
         self._is_finished = self._is_full = self._cannot_commit = False
-        self._rest_until = self._heard_at = self._logged_at = self._waited_at = now
+        self._inbox_error = ""
+        self._rest_until = self._heard_at = self._logged_at = self._waited_at = self._inbox_failed_at = now
 
     def hurry(self) -> None:
         self.due_at = min(self.due_at, self._rest_until)
@@ -109,7 +111,7 @@ class Run:
                 try:
                     wanted = self._reception.read_log(source, offer, frames, now)
                 except OSError as error:
-                    self._report_inbox(error)
+                    self._report_inbox(error, now)
                     pause = PUSH_BACK_SECONDS
             else:
                 pause = PUSH_BACK_SECONDS
@@ -128,22 +130,23 @@ class Run:
         # A full inbox that cannot empty by itself lets in the one rank that it is waiting for.
         return source.number == self.ledger.blocker and not self._renders.backlog and not self._inbox.outbox_bytes
 
-    def _report_inbox(self, error: Exception) -> None:
-        self.ledger.notices.once(
-            "inbox",
-            f"the daemon cannot write its inbox in {self._inbox.home} ({error}). Records wait in the ranks' rings; "
-            "free some room there.",
-        )
+    def _report_inbox(self, error: Exception, now: float) -> None:
+        self._inbox_error, self._inbox_failed_at = f"the daemon cannot write its inbox in {self._inbox.home}", now
+        text = f"{self._inbox_error} ({error}). Records wait in the ranks' rings; free some room there."
+        self.ledger.notices.trouble("inbox", text, now)
 
     def advance(self, now: float) -> None:
         began, urgent = time.process_time(), now - self._waited_at < 0.25
         try:
             if not self.is_leaving:
                 self._work(now, urgent)
-            self._cannot_commit = False
+                self._cannot_commit = False
         except (sqlite3.OperationalError, OSError) as error:
-            self._report_inbox(error)
+            self._report_inbox(error, now)
             self._cannot_commit = True
+        if self._inbox_error and not self._cannot_commit and now - self._inbox_failed_at > _RECOVERED_SECONDS:
+            self._inbox_error = ""
+            self.ledger.notices.recovery("inbox", "the daemon can write its inbox again, and is catching up.")
         self._consider_leaving(now)
         # Resting in proportion to the work keeps commits large and rare when there are many ranks.
         self._rest_until = now + min((time.process_time() - began) * 4, 0.25)
@@ -186,7 +189,7 @@ class Run:
     def _consider_leaving(self, now: float) -> None:
         if self._leaving is None and (self.is_stopping or not (self._is_attended() or self.has_streams)):
             still = now - max(self._delivery.moved_at, self._heard_at, self._logged_at)
-            is_failing = bool(self._delivery.holdup() or self._cannot_commit)
+            is_failing = bool(self._holdup())
             if self._is_finished or (still > (_FAILING_SECONDS if is_failing else _STUCK_SECONDS)):
                 keeps = not self._can_discard()
                 self._leaving, self._logged_at = self._scribe.submit(lambda: self._host.on_leaving(keeps)), now
@@ -217,10 +220,10 @@ class Run:
         crowd = len(ledger.sources) / _OFFERS_PER_SECOND
         for source, offer, wanted, pause, reply in unanswered:
             source.answered_at = now
-            if self._cannot_commit:
-                reply(wire.Receipt(offer.start, pause=PUSH_BACK_SECONDS * 4, holdup=holdup))
-                continue
             notices = ledger.notices.take() if source is audience else []
+            if self._cannot_commit:
+                reply(wire.Receipt(offer.start, pause=PUSH_BACK_SECONDS * 4, notices=notices, holdup=holdup))
+                continue
             delivered, settled = progress.get(source.number, (0, 0))
             is_delivered = (delivered, settled) == (source.received, source.offset) and not children[source.stream]
             ended = source.state != wire.OPEN and offer.state != wire.OPEN and offer.start == offer.end
@@ -240,9 +243,7 @@ class Run:
         return pending
 
     def _holdup(self) -> str:
-        if self._cannot_commit:
-            return "the daemon cannot write its inbox"
-        return self._delivery.holdup()
+        return self._inbox_error or self._delivery.holdup()
 
     def review(self, rings: set[str], now: float) -> None:
         presence.review(self.ledger, rings, now, is_draining=now < self.drain_until)
@@ -265,6 +266,8 @@ class Run:
     def close(self, *, discard: bool) -> None:
         """Let go of the run. Unless `discard`, the inbox stays for the next daemon."""
         self.is_closed = True
+        for _, offer, _, _, reply in self._unanswered:
+            reply(wire.Receipt(offer.start, pause=PUSH_BACK_SECONDS))
         self._renders.cancel()
         self._delivery.stop()
         self._scribe.stop()

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import stat
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from rankcast_core import ring, wire
 from rankcast_core.errors import FormatError
-from rankcast_core.spool import Spool
+from rankcast_core.spool import Spool, check_room
 
 _LOCAL_BYTES = 32 << 20
 """Copied for one offer at most, so that a huge tensor does not hold up the loop."""
@@ -106,7 +105,4 @@ class Transfer:
 
     def _check_room(self, size: int) -> None:
         """Leave room for the database and for rendered files, without which the inbox could never empty."""
-        usage = os.statvfs(self._folder)
-        spare = min(_SPARE_DISK, usage.f_blocks * usage.f_frsize // 4)
-        if usage.f_blocks and usage.f_bavail * usage.f_frsize < size + spare:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._folder))
+        check_room(self._folder, size, spare=_SPARE_DISK, share=1 / 4)

@@ -36,10 +36,10 @@ def run(args: argparse.Namespace) -> int:
         found = [left for left in found if left.run in names]
         if not found and spool.is_served(Path(folder)):
             found = [Leftovers(folder, None)]
-        unreadable = [path for path in unreadable if path.name.startswith(run_tag(folder))]
+        unreadable = {path: why for path, why in unreadable.items() if run_tag(folder) in path.name}
     failed = False
-    for path in unreadable:
-        print(f"rankcast drain: {_why_unreadable(path)}", file=sys.stderr)
+    for reason in unreadable.values():
+        print(f"rankcast drain: {reason}", file=sys.stderr)
         failed = True
     for left in found:
         try:
@@ -52,17 +52,3 @@ def run(args: argparse.Namespace) -> int:
     if not found and not failed:
         print(f"Nothing is left to deliver in {spool.memory}.")
     return int(failed)
-
-
-def _why_unreadable(path: Path) -> str:
-    from rankcast_core.errors import NewerFormat
-    from rankcast_core.ring import Ring
-
-    try:
-        if ring := Ring.adopt(path):
-            ring.release()
-    except (NewerFormat, OSError) as error:
-        return str(error)
-    except ValueError:
-        pass
-    return f"the ring {path} is damaged and cannot be delivered; delete it"
