@@ -80,20 +80,45 @@ def _stack(tensors: Any) -> Any:
         raise InvalidRecord(f"its items do not stack ({error}); pass one tensor") from error
 
 
+def is_plain_on_cpu(value: Any) -> bool:
+    """Whether this is an ordinary tensor whose memory holds its values as they are."""
+    torch = sys.modules.get("torch")
+    return bool(
+        torch is not None
+        and type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.is_cpu
+        and value.layout is torch.strided
+        and not (value.is_neg() or value.is_nested or value.is_quantized)
+    )
+
+
+class _Memory:
+    """Shows numpy a CPU tensor's memory. `Tensor.numpy()` would forbid resizing its storage for ever, as FSDP must."""
+
+    def __init__(self, tensor: Any, dtype: np.dtype[Any]) -> None:
+        self._tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": tuple(tensor.shape),
+            "typestr": dtype.str,
+            "strides": tuple(stride * dtype.itemsize for stride in tensor.stride()),
+            "data": (tensor.data_ptr(), True),
+        }
+
+
 def _from_tensor(tensor: Any) -> Array:
-    try:
-        view = tensor.numpy(force=False) if not tensor.requires_grad else tensor.detach().numpy()
-        return Array(view, _NAMES[view.dtype])
-    except (TypeError, RuntimeError, KeyError):
+    if not is_plain_on_cpu(tensor) or tensor.is_complex():
         tensor = plain_tensor(tensor)
     name = str(tensor.dtype).removeprefix("torch.")
     if name not in parcel.STORED:
-        tensor, name = tensor.float(), "float32"  # the 8-bit floats
-    if tensor.device.type != "cpu":
+        tensor, name = tensor.detach().float(), "float32"  # the 8-bit floats
+    if not tensor.numel():
+        return Array(np.empty(tensor.shape, parcel.STORED[name]), name)
+    if not tensor.is_cpu:
         return Array(tensor, name)
-    if name == "bfloat16":
-        tensor = tensor.view(sys.modules["torch"].int16)
-    return Array(tensor.numpy(), name)
+    if tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize:
+        raise InvalidRecord("it has no memory, as when FSDP has resharded it; log it while it is gathered")
+    return Array(np.asarray(_Memory(tensor, parcel.STORED[name])), name)
 
 
 def plain_tensor(tensor: Any) -> Any:

@@ -36,9 +36,17 @@ class MediaCalls:
         ranks: Ranks,
         build: Callable[[int | None], Cargo],
         max_images: int | None = None,
+        call: tuple[Any, tuple[Any, ...]] | None = None,
     ) -> bool:
-        """Call `build` with this rank's share of `max_images`, if it takes part, and copy the cargo."""
+        """Call `build` with this rank's share of `max_images`, if it takes part, and copy the cargo.
+
+        `call` is the value and every option, for `_repeat` to recognise next time.
+        """
         raise NotImplementedError
+
+    def _repeat(self, key: str, value: Any, step: Any, options: tuple[Any, ...]) -> bool | None:
+        """Log a call that is just like the key's last one, or return None."""
+        return None
 
     def _takes_part(self, key: str, ranks: Ranks) -> bool:
         raise NotImplementedError
@@ -58,7 +66,12 @@ class MediaCalls:
         """
         if type(ranks) is int and ranks in self._others:
             return False
-        return self._log("histogram", key, step, ranks, lambda _: _values.histogram(values, bins))
+        options = "histogram", ranks, bins
+        if (done := self._repeat(key, values, step, options)) is not None:
+            return done
+        return self._log(
+            "histogram", key, step, ranks, partial(_values.histogram, values, bins), None, (values, options)
+        )
 
     def text(self, key: str, text: str | Sequence[str], step: SupportsIndex, *, ranks: Ranks = 0) -> bool:
         """Log a text of up to 16 MiB.
@@ -115,8 +128,11 @@ class MediaCalls:
         if type(ranks) is int and ranks in self._others:
             return False
         given = mode, value_range, nrow, padding, pad_value, scale, path
-        request = _pictures.Request(batch, given, layout, (captions, tracks, boxes), False, ranks, key, self._layouts)
-        return self._log("images", key, step, ranks, request.cargo, max_images)
+        options = "images", ranks, max_images, layout, given, captions, tracks, boxes
+        if (done := self._repeat(key, batch, step, options)) is not None:
+            return done
+        request = _pictures.Request(batch, given, layout, options[-3:], False, ranks, key, self._layouts)
+        return self._log("images", key, step, ranks, request.cargo, max_images, (batch, options))
 
     def video(
         self,
@@ -150,8 +166,11 @@ class MediaCalls:
         if type(ranks) is int and ranks in self._others:
             return False
         given = mode, value_range, nrow, padding, pad_value, scale, path, fps, format
-        request = _pictures.Request(clips, given, layout, (captions, tracks, boxes), True, ranks, key, self._layouts)
-        return self._log("video", key, step, ranks, request.cargo, max_images)
+        options = "video", ranks, max_images, layout, given, captions, tracks, boxes
+        if (done := self._repeat(key, clips, step, options)) is not None:
+            return done
+        request = _pictures.Request(clips, given, layout, options[-3:], True, ranks, key, self._layouts)
+        return self._log("video", key, step, ranks, request.cargo, max_images, (clips, options))
 
     def segmentation(
         self,

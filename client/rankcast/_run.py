@@ -17,6 +17,7 @@ from rankcast import _checks, _compile, _config, _scalars
 from rankcast._arrays import Cargo, Packing
 from rankcast._channel import FAILING_TIMEOUT_SECONDS, TIMEOUT_SECONDS, Channel, Stats
 from rankcast._media import MediaCalls
+from rankcast._repeats import Recipe
 from rankcast._types import Ranks
 from rankcast._warnings import Once
 from rankcast_core.errors import InvalidRecord
@@ -56,6 +57,7 @@ class Run(MediaCalls):
         self._others = frozenset(range(world_size)) - {rank}
         self._layouts = {}
         self._known_keys: set[str] = set()
+        self._recipes: dict[str, Recipe] = {}
         self._once = Once()
         self._pack = msgpack.Packer().pack
         self._look_for_torch()
@@ -181,6 +183,15 @@ class Run(MediaCalls):
             self._known_keys.update(values)
         return self._channel.append(record) > 0 or self._drop(next(iter(values)))
 
+    def _repeat(self, key: str, value: Any, step: Any, options: tuple[Any, ...]) -> bool | None:
+        recipe = self._recipes.get(key) if type(key) is str else None
+        if recipe is None or type(step) is not int or not -STEP <= step <= STEP:
+            return None
+        source = recipe.apply(value, options)
+        if source is None:
+            return None
+        return self._channel.append_parcel((PARCEL, step, time(), *recipe.route), source) > 0 or self._drop(key)
+
     def _log(
         self,
         kind: str,
@@ -189,6 +200,7 @@ class Run(MediaCalls):
         ranks: Ranks,
         build: Callable[[int | None], Cargo],
         max_images: int | None = None,
+        call: tuple[Any, tuple[Any, ...]] | None = None,
     ) -> bool:
         channel = self._channel
         if channel is None:
@@ -205,10 +217,14 @@ class Run(MediaCalls):
                 if share == 0:
                     return False
             fields = (PARCEL, _checks.step(step), time(), _checks.key(key), kind, members)
+            self._recipes.pop(fields[3], None)
             cargo = build(share)
             packing = Packing(cargo)
             if self._stages and self._stage_parcel(fields, cargo, packing.size):
                 return True
+            may_repeat = not self._stages and len(self._recipes) < _MOST_KNOWN_KEYS
+            if call and may_repeat and (recipe := Recipe.of(*call, fields[3:], packing)):
+                self._recipes[fields[3]] = recipe
             return channel.append_parcel(fields, packing) > 0 or self._drop(key)
         except Exception as error:
             return self._reject(key, error)

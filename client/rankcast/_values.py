@@ -11,7 +11,7 @@ from rankcast_core import limits, pictures
 from rankcast_core.errors import InvalidRecord
 
 
-def histogram(values: Any, bins: Any) -> Cargo:
+def histogram(values: Any, bins: Any, _share: int | None = None) -> Cargo:
     options = {} if bins is pictures.DEFAULT_BINS or bins is None else {"bins": pictures.check("bins", bins)}
     if not hasattr(values, "shape") and hasattr(values, "__iter__") and not isinstance(values, str | bytes | dict):
         values = list(values)

@@ -20,6 +20,7 @@ REPLACE = "replace"
 LATE = "late"
 
 _LONGEST_LINE = 256 << 20
+_decode = json.JSONDecoder().decode
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -32,9 +33,9 @@ class Event:
     | `launch` | `data`: `id`, `world_size`, `resume_step` (None, or the step from which earlier launches are void) |
     | `config` | `data["config"]`: hyperparameters to merge, by top-level name, over those so far |
     | `scalar` | `value`; `data`: `reduce` and `weight`, left out when they are "mean" and `ranks` |
-    | `histogram` | `data`: `edges`, `counts`, `nonfinite`, `sum`, `sum_squares` |
+    | `histogram` | `data`: `edges`, `counts`, `nonfinite`, `outside`, `min`, `max`, `sum`, `sum_squares` |
     | `text` | `data["text"]` |
-    | `image` | `path`, a PNG; `data`: `width`, `height` |
+    | `image` | `path`, a PNG; `data`: `width`, `height`, and perhaps `captions`, or an overview's `keys` |
     | `video` | `path`, a GIF or MP4; `files["gif"]` beside an MP4; `data`: `width`, `height`, `frames`, `fps` |
     | `segmentation` | as `image`, and `files["masks"]`, an `.npz` of the images and class ids |
     | `audio` | `path`, a WAV; `data`: `sample_rate`, `channels`, `frames` |
@@ -71,7 +72,7 @@ def encode(fields: Mapping[str, Any]) -> bytes:
 def decode(line: bytes, run_dir: Path) -> Event | None:
     """The event on this line, or None if the line is damaged."""
     try:
-        data = json.loads(line)
+        data = _decode(line.decode())
         data.pop("seq", None)
         value, path, files = data.pop("value", None), data.pop("path", None), data.pop("files", None)
         event = Event(

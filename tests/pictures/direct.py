@@ -25,7 +25,7 @@ class Recorder(MediaCalls):
     def __init__(self):
         self._others, self._layouts, self.records = frozenset(), {}, []
 
-    def _log(self, kind, key, step, ranks, build, max_images=None):
+    def _log(self, kind, key, step, ranks, build, max_images=None, call=None):
         self.records.append((kind, key, packed(build(max_images))))
         return True
 

@@ -179,3 +179,41 @@ def test_calls_are_thread_safe(run):
 def test_max_images_is_shared_with_the_remainder_to_the_lowest_ranks(most, members, shares, taking_part):
     found = [_checks.share(most, members, rank, 4) for rank in members or range(4)]
     assert found == [(share, taking_part) for share in shares]
+
+
+def test_repeated_calls_follow_every_change_of_values_form_and_options(tmp_path):
+    base = torch.randint(0, 256, (4, 3, 6, 6), generator=torch.Generator().manual_seed(0)) / 255
+    limits = [0, 1]
+    calls = [
+        (base, {}),
+        (base.flip(0), {}),
+        (base.transpose(2, 3), {}),
+        (base.flip(1).transpose(2, 3), {}),
+        (base.bfloat16(), {}),
+        (base.half(), {}),
+        (-base, {}),
+        ((-base)._neg_view(), {}),
+        (base, {"max_images": 2}),
+        (base.flip(0), {"max_images": 2}),
+        (base[2:], {"max_images": 2}),
+        (base, {"value_range": limits}),
+        (base, {"value_range": limits}),
+    ]
+    # The ring holds a few of them, so that both the ring and the overflow are used.
+    with rankcast.init(tmp_path, sinks=["files"], buffer_bytes=8192, strict=True) as run:
+        for step, (value, options) in enumerate(calls):
+            limits[1] += 1
+            run.images("same", value, step, **options)
+            run.images(f"fresh-{step}", value, step, **options)
+    history = rankcast.read(tmp_path)
+    fresh = [history.media(f"fresh-{step}")[0].path.read_bytes() for step in range(len(calls))]
+    assert [item.path.read_bytes() for item in history.media("same")] == fresh
+
+
+def test_a_logged_tensor_can_still_be_freed_and_one_that_is_freed_is_rejected(run):
+    flat = torch.ones(64)
+    shard = flat[16:]
+    assert [run.histogram("weights", shard, step) for step in (0, 1)] == [True, True]
+    flat.untyped_storage().resize_(0)
+    with pytest.warns(UserWarning, match="FSDP"):
+        assert not run.histogram("weights", shard, 2)

@@ -1,0 +1,74 @@
+"""The quick path for a call that is just like the key's last one, as nearly all in a training loop are.
+
+Python runs slowly right after a training step or a large copy, with the CPU's caches cold. So when a CPU tensor has
+the same form and options as last time, its checks and its header are reused, and only the bytes are copied.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from rankcast._arrays import Packing, is_plain_on_cpu
+from rankcast_core import parcel
+
+_IMMUTABLE = frozenset({str, int, float, bool, type(None)})
+
+
+class Recipe:
+    """How the last call's parcel was made from its tensor."""
+
+    __slots__ = ("form", "header", "kind", "length", "options", "route", "size")
+
+    def __init__(self, tensor: Any, options: tuple[Any, ...], route: tuple[Any, ...], packing: Packing) -> None:
+        self.kind, self.form = type(tensor), (tensor.shape, tensor.stride(), tensor.dtype, True, False)
+        self.options = options
+        self.route = route
+        """The record's key, kind and ranks."""
+        self.header, self.size, self.length = packing.header, packing.size, packing.sources[0][2]
+
+    @classmethod
+    def of(cls, tensor: Any, options: tuple[Any, ...], route: tuple[Any, ...], packing: Packing) -> Recipe | None:
+        """None unless the parcel is one stretch of the tensor's memory, from its start."""
+        if len(packing.sources) != 1 or not is_plain_on_cpu(tensor) or not _is_immutable(options):
+            return None
+        data = packing.sources[0][0]
+        if not data.flags.c_contiguous or data.ctypes.data != tensor.data_ptr():
+            return None
+        return cls(tensor, options, route, packing)
+
+    def apply(self, tensor: Any, options: tuple[Any, ...]) -> Repeat | None:
+        try:
+            if (
+                type(tensor) is self.kind
+                and options == self.options
+                and (tensor.shape, tensor.stride(), tensor.dtype, tensor.is_cpu, tensor.is_neg()) == self.form
+                and (address := tensor.data_ptr()) != tensor.storage_offset() * tensor.itemsize  # else it is freed
+            ):
+                return Repeat(self, address)
+        except (RuntimeError, ValueError, TypeError):
+            pass  # the general path says what is wrong
+        return None
+
+
+class Repeat:
+    """A parcel that is ready to be copied. The caller keeps the tensor alive."""
+
+    __slots__ = ("_address", "_recipe", "size")
+
+    def __init__(self, recipe: Recipe, address: int) -> None:
+        self._recipe, self._address, self.size = recipe, address, recipe.size
+
+    def copy_into(self, target: memoryview) -> None:
+        header = self._recipe.header
+        target[: len(header)] = header
+        ctypes.memmove(ctypes.byref(ctypes.c_char.from_buffer(target), len(header)), self._address, self._recipe.length)
+
+    def pieces(self) -> tuple[Any, ...]:
+        length = self._recipe.length
+        content = (ctypes.c_char * length).from_address(self._address)
+        return self._recipe.header, content, bytes(parcel.aligned(length) - length)
+
+
+def _is_immutable(value: Any) -> bool:
+    return all(map(_is_immutable, value)) if type(value) is tuple else type(value) in _IMMUTABLE
