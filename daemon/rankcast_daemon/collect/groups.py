@@ -215,12 +215,13 @@ class Track:
         place, members = group.place, None if group.members is None else set(group.members)
         briefly = min(roster.timeout, FIRST_POINT_SECONDS)
         if self.last is None:
-            for rank in members or range(roster.world_size):
+            ranks = members or range(roster.world_size)
+            # A world of a million ranks must not cost a million steps for each key.
+            for rank in ranks if now < group.opened + briefly else [rank for rank in roster.mains if rank in ranks]:
                 source = roster.mains.get(rank)
                 if source is None:
-                    if now < group.opened + briefly:
-                        return UNJOINED
-                elif self.positions.get(source.number, ()) < place and _is_awaited(source, group, briefly, roster, now):
+                    return UNJOINED
+                if self.positions.get(source.number, ()) < place and _is_awaited(source, group, briefly, roster, now):
                     return None if self._speaks_through_child(source, group, roster) else source.number
             return None
         if len(group.parts) == len(self.positions):

@@ -58,11 +58,13 @@ class Ledger:
 
     def learn(self, manifest: dict[str, Any]) -> None:
         """Take in what other daemons have recorded in `run.json`. Raises `FormatError`."""
+        ours = max(self.launches, default=0)
         for entry in manifest["launches"]:
             launch = Launch.from_summary(entry)
             self.launches.setdefault(launch.number, launch)
         self.launches = dict(sorted(self.launches.items()))
-        self.config = manifest["config"] | self.config
+        is_overtaken = max(self.launches, default=0) > ours
+        self.config = self.config | manifest["config"] if is_overtaken else manifest["config"] | self.config
         for launch in self.launches.values():
             launch.update_status()
 
