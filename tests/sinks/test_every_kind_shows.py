@@ -52,12 +52,12 @@ def test_every_kind_shows_in_tensorboard_and_is_in_the_wandb_log(tmp_path):
             page.screenshot(path=tmp_path / f"{page.url.partition('#')[2].partition('&')[0]}.png")
             page.evaluate(f"location.hash = '{name}'")
 
-        for key, event in pictures.items():
-            page.locator("tf-image-dashboard tf-tag-filterer input").fill(f"^{key}$")
-            image = page.locator("tf-image-loader:visible", has=page.get_by_text(key, exact=True)).locator("img").first
-            server.wait(lambda image=image, event=event: image.evaluate("i => i.naturalWidth") == event["width"])
-        page.locator("tf-image-dashboard tf-tag-filterer input").fill(".")
-        page.wait_for_timeout(500)
+        for keys in (list(pictures)[:12], list(pictures)[12:]):  # A page holds twelve.
+            page.locator("tf-image-dashboard tf-tag-filterer input").fill(f"^({'|'.join(keys)})$")
+            for key in keys:
+                card = page.locator("tf-image-loader:visible", has=page.get_by_text(key, exact=True))
+                image, width = card.locator("img").first, pictures[key]["width"]
+                server.wait(lambda image=image, width=width: image.evaluate("i => i.naturalWidth") == width)
         tab("audio")
         server.wait(lambda: page.locator("tf-audio-loader audio").evaluate("a => a.duration") == 1.5)
         tab("text")
@@ -68,5 +68,5 @@ def test_every_kind_shows_in_tensorboard_and_is_in_the_wandb_log(tmp_path):
         page.locator("tf-graph-scene g.node", has_text="Sequential").first.wait_for()
         tab("hparams")
         page.locator("tf-hparams-table-view").get_by_text("adamw").wait_for()
-        tab("timeseries")
-        page.locator("scalar-card", has_text="loss").first.wait_for()
+        tab("scalars")
+        page.locator("tf-scalar-dashboard tf-scalar-card", has_text="loss").first.wait_for()

@@ -6,6 +6,7 @@ passed what is already there, and completes a torn record. A TensorBoard that is
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import struct
@@ -31,9 +32,14 @@ def _checksum(data: bytes) -> bytes:
     return _CRC.pack(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
+@functools.lru_cache(maxsize=256)
+def _head(size: int) -> bytes:
+    length = _LENGTH.pack(size)
+    return length + _checksum(length)
+
+
 def frame(payload: bytes) -> bytes:
-    length = _LENGTH.pack(len(payload))
-    return b"".join((length, _checksum(length), payload, _checksum(payload)))
+    return b"".join((_head(len(payload)), payload, _checksum(payload)))
 
 
 class Series:
