@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from pathlib import Path
 from typing import Any
 
-from rankcast_core import runfolder
+from rankcast_core import events, runfolder
 from rankcast_core.endpoint import Note, home_id
+from rankcast_core.errors import FormatError
 from rankcast_core.locks import Lock
 from rankcast_core.selfstart import discard_home_if_unused
 from rankcast_daemon.collect.folder import Folder
 from rankcast_daemon.collect.inbox import DATABASE, Inbox
+from rankcast_daemon.collect.launches import INCOMPLETE, Launch
 from rankcast_daemon.collect.ledger import Ledger
 from rankcast_daemon.collect.notices import Notices
 from rankcast_daemon.collect.run import Host, Run
 from rankcast_daemon.collect.scribe import Scribe
+
+
+def _read_manifest(run_dir: Path) -> dict[str, Any]:
+    manifest = runfolder.read_manifest(run_dir)
+    try:
+        json.dumps(manifest, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:  # it could never be written back
+        path = run_dir / runfolder.MANIFEST
+        raise FormatError(f"{path} is not strict JSON ({error}); move it away, or use another folder") from None
+    # If it was lost, a new launch must still get a number above those in the events, or it would supersede nothing.
+    if not manifest["launches"]:
+        found = {event.launch: event for event, _ in events.scan(run_dir) if event and event.kind == "launch"}
+        for number, event in found.items():
+            launch = Launch(number, "", event.time, 1, event.data.get("resume_step"), status=INCOMPLETE)
+            manifest["launches"].append(launch.summary())
+    return manifest
 
 
 class Opening:
@@ -29,7 +48,7 @@ class Opening:
         note = Note.read(self._run_dir)
         if note is not None and note.home != home_id(self._home) and note.is_fresh:
             raise ValueError(f"a daemon on another host is writing {self._run_dir}; use another run folder")
-        return runfolder.read_manifest(self._run_dir), Folder(self._run_dir, self._home).length()
+        return _read_manifest(self._run_dir), Folder(self._run_dir, self._home).length()
 
     def result(self, now: float) -> Run | None:
         """None while the run folder has not answered. Raises `OSError` or `ValueError`, and is then spent."""
