@@ -1,0 +1,71 @@
+"""Records what this release writes, for later releases to read: `python -m tests.formats.record tests/formats/v2`.
+
+Add a folder when a format's version goes up. Never record an old one again.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import rankcast
+from rankcast._channel import Channel
+from rankcast._run import Run
+from rankcast_core import wire
+from rankcast_core.courier import Courier
+from rankcast_core.records import Identity
+from rankcast_core.ringwriter import RingWriter
+from rankcast_core.spool import Spool, run_tag
+
+PIXELS = np.arange(48, dtype=np.uint8).reshape(1, 3, 4, 4) * 5
+
+
+def run_folder(scratch, target):
+    options = {"sinks": ["files"], "world_size": 2, "straggler_timeout": 0}
+    zero, one = (rankcast.init(scratch, rank=rank, config={"lr": 0.1}, **options) for rank in range(2))
+    for step in range(4):
+        zero.scalar("loss", float(step), step)
+    zero.scalar("odd", float("nan"), 0, ranks=0)
+    zero.flush()
+    one.scalar("loss", 2.0, 0)
+    one.flush()
+    zero.images("picture", PIXELS, 0, scale=1)
+    zero.video("clip", np.stack([PIXELS[0], 255 - PIXELS[0]]), 0)
+    zero.segmentation("masks", PIXELS, 0, target=np.eye(4, dtype=np.int64)[None])
+    zero.audio("sound", np.zeros(8, np.float32), 0, sample_rate=8000)
+    zero.histogram("weights", np.array([0.0, 1.0, 1.0, np.inf]), 0, bins=2)
+    zero.text("note", "héllo", 0)
+    zero.graph(torch.nn.Linear(1, 1))
+    one.close()
+    zero.close()
+    with rankcast.init(scratch, sinks=["files"], resume_step=2, config={"lr": 0.01}) as resumed:
+        resumed.scalar("loss", 20.0, 2)
+    shutil.copytree(scratch, target, ignore=shutil.ignore_patterns(".rankcast", "gallery", "index.html"))
+
+
+def ring_and_offer(target):
+    address = "ipc:///runs/example.socket"
+    stream = run_tag("example", address) + "0" * 16
+    identity = Identity(stream, stream, "example", address, 0, 1, None, 1e9, 600.0, {"files": {}}, "/runs/spool")
+    ring = RingWriter(Spool.find(), identity, 4096, 0)
+    channel = Channel(Spool.find(), identity, 4096, 0)
+    channel.append, channel.append_parcel = ring.append, ring.append_parcel
+    run = Run(Path("example"), 0, 1, channel, strict=True)
+    run.update_config({"lr": 0.1})
+    run.scalar("loss", 0.5, 0)
+    run.scalars({"loss": 0.25, "count": 3}, 1, reduce="sum")
+    (target / "offer.bin").write_bytes(wire.encode(Courier(ring).offer()[0]))
+    run.images("picture", PIXELS, 0, scale=1)
+    shutil.copy(ring.path, target)
+    ring.remove()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["RANKCAST_SPOOL"] = f"{temporary}/spool"
+        run_folder(Path(temporary, "run"), Path(sys.argv[1], "run"))
+        ring_and_offer(Path(sys.argv[1]))
