@@ -94,7 +94,7 @@ class Beacon:
 
 
 def _reachable_at(host: str) -> tuple[str, list[str]]:
-    """What to bind and what to advertise. A rank tries each in turn, and the keys tell it when it has the right host."""
+    """What to bind, and what to advertise. A rank tries each in turn; the keys tell it which is the right host."""
     own = _own_addresses()
     if host in ("", "*", "0.0.0.0"):
         outward = [address for address in own.values() if not address.startswith("127.")]

@@ -1,4 +1,4 @@
-"""The daemon's side of a keys folder: making keys, and following the allow-list. `rankcast_core.keys` has the layout."""
+"""The daemon's side of a keys folder: making keys, and following the allow-list. See `rankcast_core.keys`."""
 
 from __future__ import annotations
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import time
 from pathlib import Path
 from typing import Any
 
 from rankcast_core import runfolder
-from rankcast_core.endpoint import GivenAddress, Note, check_address
+from rankcast_core.endpoint import KNOCK, GivenAddress, Note, check_address, home_id
 from rankcast_core.link import Unreachable
 from rankcast_core.locate import require_run
 from rankcast_core.selfstart import run_of
@@ -33,7 +35,11 @@ def of_folder(run_dir: Path, timeout: float) -> dict[str, Any]:
     """Raises `OSError` or `ValueError` if it is not a run."""
     require_run(run_dir)
     spool = Spool.find()
-    if (report := _ask_own_daemon(spool, run_dir, timeout)) and (report["runs"] or report["opening"]):
+    try:
+        report = _ask_own_daemon(spool, run_dir, timeout)
+    except PermissionError:  # another user's run, whose note holds keys
+        report = None
+    if report and (report["runs"] or report["opening"]):
         return report
     is_served = spool.is_served(run_dir)  # before the manifest is read, since a daemon writes that and then leaves
     run = _from_manifest(run_dir)
@@ -59,12 +65,26 @@ def of_host(timeout: float) -> dict[str, Any]:
 
 def _ask_own_daemon(spool: Spool, run_dir: Path, timeout: float) -> dict[str, Any] | None:
     note, locator = Note.read(run_dir), RunningDaemon(spool, run_dir)
+    if note is not None and note.home != home_id(spool.home(run_dir)) and not note.addresses:
+        note = _knock(run_dir, note, timeout)
     for _ in range(1 if note is None or spool.is_served(run_dir) else len(note.addresses)):
         try:
             return _answered(ask_status(locator, timeout=timeout))
         except Unreachable:
             continue
     return None
+
+
+def _knock(run_dir: Path, note: Note, timeout: float) -> Note:
+    """A job on one host has no TCP until someone asks for it, as from a login node."""
+    deadline = time.monotonic() + timeout
+    with contextlib.suppress(OSError):
+        if note.is_fresh:
+            Note.path(run_dir).with_name(KNOCK).touch()
+        while note.is_fresh and not note.addresses and time.monotonic() < deadline:
+            time.sleep(0.1)
+            note = Note.read(run_dir) or Note(note.home)
+    return note
 
 
 def _answered(report: dict[str, Any]) -> dict[str, Any]:
