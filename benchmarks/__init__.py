@@ -1,0 +1,1 @@
+"""rankcast beside its peers. `python -m benchmarks` prints the table; docs/performance.md gives the method."""
