@@ -83,7 +83,7 @@ class Channel:
         except OSError as error:
             self._no_ring = error
             return
-        if identity.address is None:
+        if identity.address is None and identity.owner == identity.stream:  # a child opens inside a log call
             # Start the daemon now, so that it outlives a rank that is killed at once. The sender reports any trouble.
             with contextlib.suppress(OSError):
                 locator.locate()

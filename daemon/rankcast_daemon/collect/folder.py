@@ -69,8 +69,7 @@ class Folder:
             if written.length < known_length:
                 written.had_vanished, known_length = True, 0
             if was_unsure or written.length != known_length:
-                there = _recover(file, known_length)
-                events = [event for event in events if (event["launch"], event.get("seq")) not in there]
+                events = _recover(file, known_length, events)
             if written.had_vanished and not file.seek(0, os.SEEK_END):
                 again = {event["launch"] for event in events if event["kind"] == "launch"}
                 events = [event for event in preamble if event["launch"] not in again] + events
@@ -150,17 +149,15 @@ def _whole_length(file: BinaryIO) -> int:
     return whole
 
 
-def _recover(file: BinaryIO, start: int) -> set[tuple[Any, Any]]:
-    """Cut off a torn last line. Returns the (launch, seq) of the lines from `start` on."""
+def _recover(file: BinaryIO, start: int, events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Cut off a torn last line. Returns those of `events` that are not among the lines from `start` on."""
     whole = _whole_length(file)
     if whole < file.seek(0, os.SEEK_END):
         file.truncate(whole)
     file.seek(min(start, whole))
-    found = set()
-    for line in file:
-        try:
+    missing = {(event["launch"], event["seq"]): event for event in events}
+    while missing and (line := file.readline()):
+        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
             fields = json.loads(line)
-            found.add((fields["launch"], fields["seq"]))
-        except (ValueError, TypeError, KeyError, RecursionError):
-            continue
-    return found
+            missing.pop((fields["launch"], fields["seq"]), None)
+    return list(missing.values())
