@@ -40,6 +40,7 @@ class Event:
     | `segmentation` | as `image`, and `files["masks"]`, an `.npz` of the images and class ids |
     | `audio` | `path`, a WAV; `data`: `sample_rate`, `channels`, `frames` |
     | `graph` | `path`, a GraphDef; `data["text"]`, a summary of the modules |
+    | `missing` | stands for an event whose file has been deleted from the run folder |
     """
 
     kind: str

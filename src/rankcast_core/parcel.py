@@ -24,6 +24,7 @@ from rankcast_core.errors import FormatError
 
 ALIGNMENT = 64
 LENGTH = struct.Struct("<I")
+_pack = msgpack.Packer(unicode_errors="replace").pack
 
 STORED: dict[str, np.dtype[Any]] = {
     name: np.dtype(name)
@@ -50,7 +51,7 @@ def aligned(size: int) -> int:
 
 def pack_header(options: dict[str, Any], specs: dict[str, list[Any]]) -> bytes:
     """Everything that comes before the first array."""
-    body: bytes = msgpack.packb((options, specs), unicode_errors="replace")
+    body: bytes = _pack((options, specs))
     return (LENGTH.pack(len(body)) + body).ljust(aligned(LENGTH.size + len(body)), b"\0")
 
 

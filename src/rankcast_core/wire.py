@@ -96,12 +96,13 @@ _FIELDS: dict[type[Any], tuple[Any, ...]] = {
     StatusQuery: (str, bool),
     Status: (dict,),
 }
+_pack = msgpack.Packer(unicode_errors="surrogateescape").pack
 _BY_NAME = {kind.__name__.lower(): (kind, types) for kind, types in _FIELDS.items()}
 _NAMES = {kind: name for name, (kind, _) in _BY_NAME.items()}
 
 
 def encode(message: Message) -> bytes:
-    packed: bytes = msgpack.packb((VERSION, _NAMES[type(message)], message), unicode_errors="surrogateescape")
+    packed: bytes = _pack((VERSION, _NAMES[type(message)], message))
     return packed
 
 

@@ -50,8 +50,10 @@ def test_kills_around_the_first_commit(tmp_path):
     traps = Traps()
     traps.add("a new inbox", f"{COLLECT}.inbox:Inbox.load", sides=("after",))
     traps.add("a parcel's copy", f"{COLLECT}.transfer:Transfer.fetch", sides=("after",))
-    traps.add("the commit", f"{COLLECT}.inbox:Inbox.commit", "bool(args[1].changes.groups)")
-    traps.add("the transaction's end", f"{COLLECT}.inbox:Inbox._store_groups", "bool(args[1].events)", ("after",))
+    traps.add(
+        "the commit", f"{COLLECT}.inbox:Inbox.commit", "bool(args[1].changes.journal or args[1].changes.needs_snapshot)"
+    )
+    traps.add("the transaction's end", f"{COLLECT}.inbox:Inbox._store_members", "bool(args[1].events)", ("after",))
     traps.add("deleting parcels", f"{COLLECT}.inbox:Inbox.remove_files", "bool(args[1])", ("before",))
     traps.add("the ack", f"{COLLECT}.run:Run._answer", "any(item[1].log for item in args[0]._unanswered)")
     survive(tmp_path, traps)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import math
+import operator
 from collections import deque
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -26,6 +27,7 @@ Place = tuple[int, int, int]
 Part = list[Any]
 """One source's share of a group, indexed by the names below. A list, because a thousand ranks make many."""
 CONTENT, WEIGHT, FIRST_RECORD, TIME, RANK = range(5)
+_rank_of = operator.itemgetter(RANK)
 # CONTENT is the folded value (weight × value for a mean), or for a parcel a list of [file name, size].
 
 
@@ -102,10 +104,10 @@ class Group:
         return self.place[1]
 
     def ordered_parts(self) -> list[Part]:
-        return sorted(self.parts.values(), key=lambda part: part[RANK])
+        return sorted(self.parts.values(), key=_rank_of)
 
     def ranks(self) -> int:
-        return len({part[RANK] for part in self.parts.values()}.difference(self.repeaters))
+        return len(set(map(_rank_of, self.parts.values())).difference(self.repeaters))
 
     def files(self) -> list[list[Any]]:
         return [file for part in self.parts.values() for file in part[CONTENT]]
@@ -113,9 +115,9 @@ class Group:
     def fold(self) -> tuple[float, float]:
         """A scalar's value and total weight, reduced in rank order."""
         parts = self.ordered_parts()
-        total, weight = parts[0][CONTENT], parts[0][WEIGHT]
-        for part in parts[1:]:
-            total, weight = combine(self.reduce, total, part[CONTENT]), weight + part[WEIGHT]
+        step = operator.add if self.reduce in ("mean", "sum") else functools.partial(combine, self.reduce)
+        total = functools.reduce(step, [part[CONTENT] for part in parts])
+        weight = sum([part[WEIGHT] for part in parts])
         if self.reduce == "mean":
             return total / weight if weight else math.nan, weight
         return total, weight
@@ -190,25 +192,32 @@ class Track:
     def head(self) -> Group:
         return self.open[self._heap[0]]
 
-    def blocker(self, roster: Roster, now: float) -> int | None:
+    def blocker(self, roster: Roster, forcing: list[Source], now: float) -> int | None:
         """A source that the oldest open group waits for, or None if it is ready."""
-        group, last, sources = self.head, self.last, roster.sources
-        if last is None or group.place > last.place:
-            absent = self._absent(group, roster, now)
-            if absent is not None:
-                return None if _is_forced(group, sources) else absent
-        for number, part in group.parts.items():
-            source = sources[number]
-            if source.stream != source.owner and _siblings_may_follow(group, source, roster, now):
-                return None if _is_forced(group, sources) else number
-            if (
-                self.positions[number] == group.place
-                and self.kind in ADDITIVE
-                and part[FIRST_RECORD] > source.flushed
-                and source.clock < part[TIME] + QUIET_SECONDS
-                and _is_awaited(source, group, max(roster.timeout, FIRST_POINT_SECONDS), roster, now)
-            ):
-                return None if _is_forced(group, sources) else number
+        group, last = self.head, self.last
+        if any(s.number in group.parts and group.parts[s.number][FIRST_RECORD] <= s.forced for s in forcing):
+            return None
+        unfinished = self._unfinished(group, roster, now)
+        if last is not None and group.place <= last.place:
+            return unfinished
+        absent = self._absent(group, roster, now)
+        return unfinished if absent is None else absent
+
+    def _unfinished(self, group: Group, roster: Roster, now: float) -> int | None:
+        """A source that may add to the group again. The last to arrive is the likeliest."""
+        sources, positions, place = roster.sources, self.positions, group.place
+        if self.kind in ADDITIVE:
+            patience = max(roster.timeout, FIRST_POINT_SECONDS)
+            for number in reversed(group.parts):
+                if positions[number] == place:
+                    source, part = sources[number], group.parts[number]
+                    is_recent = part[FIRST_RECORD] > source.flushed and source.clock < part[TIME] + QUIET_SECONDS
+                    if is_recent and _is_awaited(source, group, patience, roster, now):
+                        return number
+        if len(sources) > len(roster.mains):
+            for number in group.parts:
+                if sources[number].is_child and _siblings_may_follow(group, sources[number], roster, now):
+                    return number
         return None
 
     def _absent(self, group: Group, roster: Roster, now: float) -> int | None:
@@ -294,7 +303,3 @@ def _siblings_may_follow(group: Group, child: Source, roster: Roster, now: float
     main = roster.mains.get(child.rank)
     asked = child.is_waiting or (main is not None and (main.is_waiting or main.is_gone))
     return not asked and now < group.opened + FIRST_POINT_SECONDS
-
-
-def _is_forced(group: Group, sources: Mapping[int, Source]) -> bool:
-    return any(part[FIRST_RECORD] <= sources[number].forced for number, part in group.parts.items())

@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import operator
 import os
 import shutil
 import sqlite3
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgpack
 
 from rankcast_core.errors import NewerFormat
+from rankcast_daemon.collect.changes import Changes, Drift
 from rankcast_daemon.collect.groups import SCALAR, Group, Source, Track
 from rankcast_daemon.collect.launches import Launch
-from rankcast_daemon.collect.ledger import Changes, Ledger
+from rankcast_daemon.collect.ledger import Ledger
 
 VERSION = 1
 DATABASE = "inbox.sqlite"
@@ -30,19 +33,19 @@ CREATE TABLE IF NOT EXISTS launches (number INTEGER PRIMARY KEY, body);
 CREATE TABLE IF NOT EXISTS sources (number INTEGER PRIMARY KEY, body);
 CREATE TABLE IF NOT EXISTS tracks (launch, kind, key, body, PRIMARY KEY (launch, kind, key));
 CREATE TABLE IF NOT EXISTS groups (number INTEGER PRIMARY KEY, body);
+CREATE TABLE IF NOT EXISTS journal (number INTEGER PRIMARY KEY, body);
 CREATE TABLE IF NOT EXISTS outbox (number INTEGER PRIMARY KEY, body);
 """
 _LAUNCH_FIELDS = ("timeout", "sinks", "is_announced", "unannounced_config", "config_ranks")
 _SOURCE_FIELDS = [field.name for field in dataclasses.fields(Source)]
 _SOURCE_FIELDS = _SOURCE_FIELDS[: _SOURCE_FIELDS.index("heard_at")]
+_stored_of = operator.attrgetter(*_SOURCE_FIELDS)
 _EVENTS_PER_ROW = 2000
 _ROWS_PER_BATCH = 64
 
 
-def _pack(value: Any) -> bytes:
-    # SQLite would turn a NaN into NULL, so bodies are msgpack. Integers past 64 bits in a config travel as text.
-    packed: bytes = msgpack.packb(value, default=lambda big: msgpack.ExtType(0, str(int(big)).encode()))
-    return packed
+# SQLite would turn a NaN into NULL, so bodies are msgpack. Integers past 64 bits in a config travel as text.
+_pack: Callable[[Any], bytes] = msgpack.Packer(default=lambda big: msgpack.ExtType(0, str(int(big)).encode())).pack
 
 
 def _unpack(body: bytes) -> Any:
@@ -106,6 +109,8 @@ class Inbox:
                 track.last = Group(tuple(last[0]), last[1], None, now, last[2])
                 ledger.hold([] if kind == SCALAR else track.last.files(), counted=False)
         self._load_groups(ledger, now)
+        for (body,) in self._db.execute("SELECT body FROM journal ORDER BY number"):
+            ledger.replay(_unpack(body), now)
         self._remove_strays(ledger)
 
     def _load_groups(self, ledger: Ledger, now: float) -> None:
@@ -135,7 +140,7 @@ class Inbox:
 
     def commit(self, ledger: Ledger) -> None:
         changes = ledger.changes
-        next_event, added = self.next_event, 0
+        next_event, added, is_snapshot = self.next_event, 0, ledger.is_snapshot_due
         with self._db:
             for at in range(0, len(changes.events), _EVENTS_PER_ROW):
                 events = changes.events[at : at + _EVENTS_PER_ROW]
@@ -146,8 +151,13 @@ class Inbox:
             if any(launch.unannounced_config for launch in changes.launches) or _has_config(changes):
                 facts["config"] = ledger.config
             self._store_facts(facts)
+            if is_snapshot:
+                self._store_snapshot(ledger.drift)
+            elif changes.journal:
+                self._db.execute("INSERT INTO journal (body) VALUES (?)", (_pack(changes.journal),))
             self._store_members(changes)
-            self._store_groups(changes)
+        if is_snapshot:
+            ledger.drift = Drift()
         self.next_event, self.outbox_bytes, ledger.changes = next_event, self.outbox_bytes + added, Changes()
         self.remove_files(changes.unused_files)
 
@@ -160,24 +170,24 @@ class Inbox:
             self._db.execute("REPLACE INTO launches VALUES (?, ?)", (launch.number, body))
         self._db.executemany(
             "REPLACE INTO sources VALUES (?, ?)",
-            [(n, _pack([getattr(s, name) for name in _SOURCE_FIELDS])) for n, s in changes.sources.items() if s],
+            [(n, _pack(_stored_of(s))) for n, s in changes.sources.items() if s],
         )
         gone = [(number,) for number, source in changes.sources.items() if source is None]
         self._db.executemany("DELETE FROM sources WHERE number = ?", gone)
 
-    def _store_groups(self, changes: Changes) -> None:
-        written, rows = set(changes.written), []
-        for group, (launch, track) in changes.groups.items():
-            if group not in written:
-                if not group.number:
-                    group.number, self._next_group = self._next_group, self._next_group + 1
-                details = [group.place, group.reduce, group.members, group.parts, group.repeaters, group.revision]
-                rows.append((group.number, _pack([launch.number, track.kind, track.key, group.turn, *details])))
-        self._db.executemany("DELETE FROM groups WHERE number = ?", [(g.number,) for g in written if g.number])
+    def _store_snapshot(self, drift: Drift) -> None:
+        rows = []
+        for group, (launch, track) in drift.groups.items():
+            if not group.number:
+                group.number, self._next_group = self._next_group, self._next_group + 1
+            details = [group.place, group.reduce, group.members, group.parts, group.repeaters, group.revision]
+            rows.append((group.number, _pack([launch.number, track.kind, track.key, group.turn, *details])))
+        self._db.execute("DELETE FROM journal")
+        self._db.executemany("DELETE FROM groups WHERE number = ?", [(number,) for number in drift.written_rows])
         self._db.executemany("REPLACE INTO groups VALUES (?, ?)", rows)
         self._db.executemany(
             "REPLACE INTO tracks VALUES (?, ?, ?, ?)",
-            [(launch.number, t.kind, t.key, _pack_track(t)) for launch, t in set(changes.groups.values())],
+            [(launch.number, track.kind, track.key, _pack_track(track)) for track, launch in drift.tracks.items()],
         )
 
     def unwritten(self) -> tuple[list[dict[str, Any]], int]:

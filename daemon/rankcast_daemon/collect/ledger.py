@@ -6,39 +6,24 @@ that its records went into and the events made of those always move together.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rankcast_core import runfolder
-from rankcast_core.events import LATE, json_number
+from rankcast_core.events import LATE
 from rankcast_core.records import Identity
-from rankcast_daemon.collect import launches
-from rankcast_daemon.collect.groups import FIRST_RECORD, SCALAR, TIME, Group, Source, Track
+from rankcast_daemon.collect import launches, points
+from rankcast_daemon.collect.changes import Changes, Drift
+from rankcast_daemon.collect.groups import FIRST_RECORD, SCALAR, Group, Source, Track
 from rankcast_daemon.collect.launches import Launch
 from rankcast_daemon.collect.notices import Notices
 
 _PART_BYTES = 4096
 """What an open part counts for against the inbox's limit. More than it takes, because it takes it in memory."""
-
-
-@dataclass
-class Changes:
-    """Since the last commit."""
-
-    sources: dict[int, Source | None] = field(default_factory=dict)
-    groups: dict[Group, tuple[Launch, Track]] = field(default_factory=dict)
-    """Their tracks have changed too."""
-    written: list[Group] = field(default_factory=list)
-    events: list[dict[str, Any]] = field(default_factory=list)
-    unused_files: list[str] = field(default_factory=list)
-    launches: set[Launch] = field(default_factory=set)
-
-    def __bool__(self) -> bool:
-        return bool(self.sources or self.groups or self.written or self.events or self.launches)
 
 
 class Ledger:
@@ -47,7 +32,7 @@ class Ledger:
         self.launches: dict[int, Launch] = {}
         self.sources: dict[str, Source] = {}
         self.config: dict[str, Any] = {}
-        self.changes = Changes()
+        self.changes, self.drift = Changes(), Drift()
         self.next_source = 1
         self.file_uses: Counter[str] = Counter()
         self.held_bytes = 0
@@ -103,7 +88,7 @@ class Ledger:
         for tracks in launch.tracks.values():
             for track in tracks.values():
                 track.positions.pop(source.number, None)
-        self.changes.sources[source.number] = None
+        self.changes.sources[source.number], self.changes.needs_snapshot = None, True
 
     def _open_launch(self, identity: Identity, now: float) -> Launch:
         number = max(self.launches, default=0) + 1
@@ -127,16 +112,50 @@ class Ledger:
         weight: float,
         members: list[int] | None,
     ) -> None:
-        launch = self._receive(source, step, time)
-        tracks, changed, number = launch.tracks.setdefault(SCALAR, {}), self.changes.groups, source.number
+        self._receive(source, step, time)
+        record = step, time, values, reduce, weight, members
+        self.changes.journal.append((source.launch, source.number, source.received, record))
+        self._fold_in(source, now, record)
+
+    def _fold_in(self, source: Source, now: float, record: Any) -> None:
+        step, time, values, reduce, weight, members = record
+        launch = self.launches[source.launch]
+        tracks, changed, number = launch.tracks.setdefault(SCALAR, {}), self.drift.groups, source.number
+        self.drift.values += len(values)
         for key, value in values.items():
             track = tracks.get(key) or tracks.setdefault(key, Track(SCALAR, key))
             before = track.positions.get(number)
             group = track.add(source, step, time, value + 0.0, weight, reduce, members, now)
             if group not in changed:
-                changed[group], launch.busy[track] = (launch, track), None
+                self._note(launch, track, group)
             if before is not None and step < before[1]:
                 self._warn_of_going_back(launch, source, key, before[1], step)
+
+    def replay(self, journal: Iterable[Any], now: float) -> None:
+        """Bring the last snapshot up to date. The events of the points that it names have been made already."""
+        for number, *entry in journal:
+            launch = self.launches[number]
+            if len(entry) == 1:
+                track = launch.tracks[SCALAR][entry[0]]
+                track.seal(launch.world_size)
+                self._note_written(launch, track, track.sealed.popleft())
+            else:
+                self._fold_in(dataclasses.replace(launch.sources[entry[0]], received=entry[1]), now, entry[2])
+
+    @property
+    def is_snapshot_due(self) -> bool:
+        """A journal of about ten steps makes snapshots cheap, and is quick to replay."""
+        return self.changes.needs_snapshot or self.drift.values > 10 * len(self.sources) * len(self.drift.tracks)
+
+    def _note(self, launch: Launch, track: Track, group: Group) -> None:
+        self.drift.groups[group], self.drift.tracks[track], launch.busy[track] = (launch, track), launch, None
+        self.changes.needs_snapshot |= track.kind != SCALAR
+
+    def _note_written(self, launch: Launch, track: Track, group: Group) -> None:
+        self._note(launch, track, group)
+        del self.drift.groups[group]
+        if group.number:
+            self.drift.written_rows.append(group.number)
 
     def add_parcel(
         self, source: Source, record: tuple[int, float, str, str, list[int] | None], name: str, size: int, now: float
@@ -147,7 +166,7 @@ class Ledger:
         track = tracks.get(key) or tracks.setdefault(key, Track(kind, key))
         before = track.positions.get(source.number)
         group = track.add(source, step, time, [[name, size]], 1, "sum", members, now)
-        self.changes.groups[group], launch.busy[track] = (launch, track), None
+        self._note(launch, track, group)
         self.file_uses[name] += 1
         self.held_bytes += size
         if before is not None and step < before[1]:
@@ -205,20 +224,21 @@ class Ledger:
                 self.changes.events.append(event | {"config": launch.unannounced_config})
                 self.changes.launches.add(launch)
                 launch.unannounced_config = {}
-            points: list[dict[str, Any]] = []
+            made: list[dict[str, Any]] = []
+            forcing = [source for source in launch.sources.values() if source.forced]
             for track in list(launch.busy):
                 while track.open:
-                    blocker = None if force else track.blocker(launch, now)
+                    blocker = None if force else track.blocker(launch, forcing, now)
                     if blocker is not None:
                         if track.head.opened < oldest:
                             oldest, self.blocker = track.head.opened, blocker
                         break
                     self._seal(launch, track)
                 while track.sealed and (track.kind == SCALAR or track.sealed[0].result is not None):
-                    points.extend(self._write(launch, track, track.sealed.popleft()))
+                    made.extend(self._write(launch, track, track.sealed.popleft()))
                 if not track.open and not track.sealed:
                     del launch.busy[track]
-            self.changes.events += _interleaved(points)
+            self.changes.events += points.interleaved(made)
 
     def _announce(self, launch: Launch, force: bool) -> bool:
         """A launch's events follow those of the launches that it replaces. Launches that run together just mix."""
@@ -239,7 +259,8 @@ class Ledger:
 
     def _seal(self, launch: Launch, track: Track) -> None:
         if track.kind == SCALAR:
-            self.changes.groups[track.seal(launch.world_size)] = (launch, track)
+            track.seal(launch.world_size)
+            self.changes.journal.append((launch.number, track.key))
             return
         own, kept = track.head.files(), track.last
         group = track.seal(launch.world_size)
@@ -248,7 +269,7 @@ class Ledger:
             self.hold(track.last.files(), counted=False)
             self._release(kept.files() if kept else [], counted=False)
         self._release(own, counted=True)
-        self.changes.groups[group] = (launch, track)
+        self._note(launch, track, group)
         self.to_render.append((launch, track, group))
 
     def hold(self, files: list[list[Any]], *, counted: bool) -> None:
@@ -265,28 +286,11 @@ class Ledger:
                 self.changes.unused_files.append(name)
 
     def _write(self, launch: Launch, track: Track, group: Group) -> Iterator[dict[str, Any]]:
-        self.changes.written.append(group)
-        self.changes.groups[group] = (launch, track)
-        ranks = group.ranks()
-        event = {
-            "kind": SCALAR,
-            "launch": launch.number,
-            "step": group.step,
-            "key": track.key,
-            "time": max([part[TIME] for part in group.parts.values()]),
-            "ranks": ranks,
-        }
-        if group.revision:
-            event["revision"] = group.revision
+        self._note_written(launch, track, group)
+        event = points.event(launch.number, track, group)
         if group.revision == LATE:
             self._count_late(launch, track, group)
         if track.kind == SCALAR:
-            value, weight = group.fold()
-            event["value"] = json_number(value)
-            if group.reduce != "mean":
-                event["reduce"] = group.reduce
-            elif weight != ranks:
-                event["weight"] = min(weight, 1e308)
             yield event
             return
         self._release(group.files(), counted=True)
@@ -314,7 +318,7 @@ class Ledger:
 
     @property
     def is_empty(self) -> bool:
-        return not any(l.busy or l.unannounced_config or not l.is_announced for l in self.launches.values())  # noqa: E741
+        return not any(it.busy or it.unannounced_config or not it.is_announced for it in self.launches.values())
 
     def scalar_bytes(self) -> int:
         """Roughly, from each track's number of groups and the size of its oldest."""
@@ -334,14 +338,3 @@ class Ledger:
             if launch.is_announced and not launch.unannounced_config
             for number, source in launch.sources.items()
         }
-
-
-def _interleaved(points: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Put a step's keys together, as sinks that make a row per step need, while each key keeps its own order."""
-    reached: dict[tuple[str, str], int] = {}
-    order = []
-    for index, point in enumerate(points):
-        track, step = (point["kind"], point["key"]), point["step"]
-        reached[track] = step = max(step, reached.get(track, step))
-        order.append((step, index))
-    return [points[index] for _, index in sorted(order)]

@@ -149,7 +149,7 @@ class Run:
             self.ledger.notices.recovery("inbox", "the daemon can write its inbox again, and is catching up.")
         self._consider_leaving(now)
         # Resting in proportion to the work keeps commits large and rare when there are many ranks.
-        self._rest_until = now + min((time.process_time() - began) * 4, 0.25)
+        self._rest_until = now + min((time.process_time() - began), 0.25)
         self._answer(now)
         is_active = self._delivery.is_working or self.is_leaving or not self._is_attended()
         self.due_at = max(self._rest_until, now + (0.01 if urgent else 0.1 if is_active else 0.5))
