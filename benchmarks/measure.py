@@ -61,7 +61,7 @@ def calls(names, work, folder):
             # A burst of pictures fits the ring. Paced, they come every tenth step, so the daemon keeps up.
             size = (20 if between else 500) if is_small else (1 if between else 4)
             times = {name: [] for name in names}
-            least = 1 if names[0] in PEERS else 10 if is_small else 200 // size
+            least = 1 if names[0] in PEERS else 10 if is_small else 100 // size
             rounds, deadline = 0, time.monotonic() + _SECONDS_PER_CASE
             while rounds < least or (names[0] in PEERS and (time.monotonic() < deadline or rounds * size < 4)):
                 values = [work.value(kind) for _ in range(size)]

@@ -11,8 +11,6 @@ from time import time
 from types import TracebackType
 from typing import Any, Literal
 
-import msgpack
-
 from rankcast import _checks, _compile, _config, _scalars
 from rankcast._arrays import Cargo, Packing
 from rankcast._channel import FAILING_TIMEOUT_SECONDS, TIMEOUT_SECONDS, Channel, Stats
@@ -22,6 +20,7 @@ from rankcast._types import Ranks
 from rankcast._warnings import Once
 from rankcast_core.errors import InvalidRecord
 from rankcast_core.limits import INLINE_BYTES, KEY_CHARACTERS, STEP
+from rankcast_core.packing import packer
 from rankcast_core.records import PARCEL, SCALAR, SCALARS
 from rankcast_core.ring import DROPPED, REJECTED
 
@@ -59,7 +58,7 @@ class Run(MediaCalls):
         self._known_keys: set[str] = set()
         self._recipes: dict[str, Recipe] = {}
         self._once = Once()
-        self._pack = msgpack.Packer().pack
+        self._pack = packer()
         self._look_for_torch()
         if channel is not None:
             weakref.finalize(self, channel.close_in_background).atexit = False

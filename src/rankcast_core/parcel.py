@@ -21,10 +21,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankcast_core.errors import FormatError
+from rankcast_core.packing import packer
 
 ALIGNMENT = 64
 LENGTH = struct.Struct("<I")
-_pack = msgpack.Packer(unicode_errors="replace").pack
+_pack = packer(unicode_errors="replace")
 
 STORED: dict[str, np.dtype[Any]] = {
     name: np.dtype(name)

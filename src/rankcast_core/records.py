@@ -18,7 +18,7 @@ import msgpack
 
 from rankcast_core import limits
 from rankcast_core.errors import FormatError
-from rankcast_core.unpacking import unpack
+from rankcast_core.packing import unpack
 
 SCALAR, SCALARS, PARCEL, CONFIG = range(4)
 REDUCTIONS = ("mean", "sum", "min", "max")

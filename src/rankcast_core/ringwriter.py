@@ -17,9 +17,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
-import msgpack
-
 from rankcast_core import ringfile
+from rankcast_core.packing import packer
 from rankcast_core.records import Identity
 from rankcast_core.ring import ACKED, CLOSED, EVICTED, HEAD, Ring, parcel_name
 from rankcast_core.spool import Spool, check_room
@@ -47,7 +46,7 @@ class RingWriter(Ring):
         self.disk_error: OSError | None = None
         self._mutex = threading.RLock()
         self._view = memoryview(self._memory)
-        self._pack = msgpack.Packer().pack
+        self._pack = packer()
 
         self._head = 0
         self._room_until = 0  # the log offset up to which a record needs no second look

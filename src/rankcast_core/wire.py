@@ -8,11 +8,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import msgpack
-
 from rankcast_core import limits
 from rankcast_core.errors import FormatError, NewerFormat
-from rankcast_core.unpacking import unpack
+from rankcast_core.packing import packer, unpack
 
 VERSION = 1
 LOG_BYTES = limits.INLINE_BYTES + (64 << 10)
@@ -96,14 +94,13 @@ _FIELDS: dict[type[Any], tuple[Any, ...]] = {
     StatusQuery: (str, bool),
     Status: (dict,),
 }
-_pack = msgpack.Packer(unicode_errors="surrogateescape").pack
+_pack = packer(unicode_errors="surrogateescape")
 _BY_NAME = {kind.__name__.lower(): (kind, types) for kind, types in _FIELDS.items()}
 _NAMES = {kind: name for name, (kind, _) in _BY_NAME.items()}
 
 
 def encode(message: Message) -> bytes:
-    packed: bytes = _pack((VERSION, _NAMES[type(message)], message))
-    return packed
+    return _pack((VERSION, _NAMES[type(message)], message))
 
 
 def decode(packed: bytes) -> Message:
