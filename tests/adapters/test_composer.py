@@ -15,6 +15,7 @@ from rankcast.composer import ImageVisualizer, RankcastLogger
 from tests.adapters import mosaic
 from tests.adapters.reading import curve, have_same_weights, launches, pixels, steps
 from tests.support import wandb_log
+from tests.support.jobs import torchrun
 from tests.support.tensorboard import Reader
 
 pytestmark = pytest.mark.filterwarnings("ignore", "default:rankcast")
@@ -182,3 +183,27 @@ def test_inputs_that_are_no_images_warn_and_training_goes_on(tmp_path):
 def test_bad_arguments_are_refused_at_construction(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ImageVisualizer(**options)
+
+
+def test_two_ranks_give_one_run(tmp_path):
+    source = """
+        import torch
+        from composer import Trainer
+        from composer.utils import dist
+        from rankcast.composer import ImageVisualizer, RankcastLogger
+        from tests.adapters import mosaic
+
+        data, model = mosaic.loader().dataset, mosaic.Segmenter()
+        loader = torch.utils.data.DataLoader(data, batch_size=2, sampler=dist.get_sampler(data))
+        options = {"loggers": [RankcastLogger()], "callbacks": [ImageVisualizer(2)], "progress_bar": False}
+        trainer = Trainer(model=model, train_dataloader=loader, max_duration="1ep", **options)
+        trainer.fit()
+        trainer.logger.log_metrics({"rank": dist.get_global_rank()})
+    """
+    assert "rankcast:" not in torchrun(tmp_path, source, 2, env={"NODE_RANK": "0"}).stderr
+    (folder,) = (tmp_path / "runs").iterdir()
+    history = rankcast.read(folder)
+    assert [(point.step, point.ranks) for point in history.scalars("loss/train/total")] == [(0, 2), (1, 2), (2, 2)]
+    assert curve(folder, "rank") == [(3, 0.5)]
+    assert steps(history.media("Images/Train")) == [0, 2]
+    assert [launch["ranks"] for launch in launches(folder)] == [[0, 1]]

@@ -122,7 +122,7 @@ def test_log_image_takes_what_the_wandb_logger_takes(fitted):
     ("kind", "saving", "name", "kept"),
     [
         (lit.Model, {"every_n_train_steps": 3}, "step=3", 3),
-        (lit.Model, {"save_on_train_epoch_end": False}, "step=3", 3),
+        (lit.Model, {"save_on_train_epoch_end": True}, "step=3", 3),
         (lit.TwoOptimisers, {"save_on_train_epoch_end": False}, "step=6", 3),
     ],
 )
@@ -187,6 +187,12 @@ def test_mistakes_are_refused_before_training(tmp_path):
 
 TWO_RANKS = """
     import sys
+    from lightning_utilities.core.imports import RequirementCache
+
+    # Where Transformers is installed, torchmetrics imports it in every process, which triples this test's time.
+    is_met = RequirementCache.__bool__
+    RequirementCache.__bool__ = lambda self: "transformers" not in str(self.requirement) and is_met(self)
+
     import lightning.pytorch as pl
     from rankcast.lightning import ImageLogger, RankcastLogger
     from tests.adapters import lit

@@ -36,7 +36,9 @@ def composer():
     pytest.importorskip("composer")
     from tests.adapters import mosaic
 
-    return {"model": mosaic.Segmenter(), "loader": mosaic.loader()}
+    loader = mosaic.loader()
+    loader.dataset.tensors[1].clamp_(min=0)  # Composer's own callback would relabel ignored pixels, and break the loss
+    return {"model": mosaic.Segmenter(), "loader": loader}
 
 
 def transformers():

@@ -166,11 +166,21 @@ def test_video_steps_flush_and_a_second_writer(tmp_path, monkeypatch):
         writer.add_scalar("timed", 1, 0, walltime=5)
     with pytest.warns(UserWarning, match="'bad' was not logged"):
         writer.add_images("bad", torch.ones(3, 4, 4), 0)
+    compiled = []
+
+    @torch.compile(backend=lambda graph, _: compiled.append(graph) or graph)
+    def train(x, number):
+        writer.add_scalar("compiled", (x * 2).sum(), number)
+
+    for number in range(12):
+        train(torch.ones(1), number)
+    assert len(compiled) <= 2
     pickle.loads(pickle.dumps(writer)).add_scalar("copy", 1, 0)
     writer.close()
 
     assert curve(folder, "unstepped") == [(0, 5), (1, 7)]
     assert curve(folder, "second") == curve(folder, "timed") == curve(folder, "copy") == [(0, 1)]
+    assert curve(folder, "compiled") == [(number, 2) for number in range(12)]
     assert len(launches(folder)) == 1
     ((step, gif),) = Reader(folder).images("clips")
     frames = [np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(Image.open(io.BytesIO(gif)))]

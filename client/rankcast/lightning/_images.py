@@ -6,8 +6,6 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
-
 from rankcast import _randomness
 from rankcast._late import check_options
 from rankcast._media import ValueRange
@@ -140,6 +138,8 @@ class ImageLogger(Callback):
 
 @contextlib.contextmanager
 def _undisturbed(trainer: Any, pl_module: Any) -> Iterator[None]:
+    import torch  # not at the top, where its absence would hide the advice to install the extra
+
     # The flags are set directly, because an overridden `train()` may do more, such as merge LoRA weights.
     modes = [(module, module.training) for module in pl_module.modules()]
     # Under "bf16-true" and the like, tensors that the module makes must have its dtype. Mixed precision stays off.

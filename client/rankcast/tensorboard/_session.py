@@ -25,7 +25,8 @@ class Session:
         self.run = LateRun(folder, {"resume_step": purge_step})
         self.run._open()
         self.steps = Steps()
-        self.writers = 0
+        self.writers: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Those that have not been closed."""
         self._was_closed = False
         self._began, self._waited = time.monotonic(), 0.0
         self._mark = self.run.dir / runfolder.PRIVATE / "writer-on-rank-0"
@@ -35,17 +36,22 @@ class Session:
             with contextlib.suppress(OSError):
                 self._mark.touch()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"writers": set()}
+
     @classmethod
-    def join(cls, folder: str, purge_step: int | None) -> Session:
+    def join(cls, writer: Any, folder: str, purge_step: int | None) -> Session:
         """A second `init` on a folder would close the first, but torch allows any number of writers."""
         key = os.getpid(), os.path.realpath(folder)
         session = _sessions.get(key)
-        if session is None or not session.writers or not _is_there(session.run):
+        if session is None or not _is_there(session.run):
             session = _sessions[key] = cls(folder, purge_step)
-        elif purge_step is not None:
-            session.run.close()
+        else:
+            if session.run._run is None:  # an earlier writer has finished, and this one starts afresh
+                session.run._resume_step, session.steps = None, Steps()
+            session.run._first_step, session._was_closed = None, False
             session.run._begin(purge_step)
-        session.writers += 1
+        session.writers.add(writer)
         return session
 
     @property
@@ -56,8 +62,7 @@ class Session:
 
     @property
     def takes_part(self) -> bool:
-        run: Any = self.run._open()
-        return bool(run._takes_part("", self.ranks))
+        return self.run._open()._takes_part("", self.ranks)
 
     def flush(self) -> None:
         """Many scripts flush at every step, so waiting has an allowance. Delivery goes on either way."""
@@ -66,8 +71,9 @@ class Session:
             self.run.flush(_FLUSH_SECONDS)
             self._waited += time.monotonic() - now
 
-    def close(self) -> None:
+    def leave(self, writer: Any) -> None:
         """A script that logs after closing may do so at every step, so the reopened run stays open until exit."""
+        self.writers.discard(writer)
         if self.writers or self._was_closed:
             self.flush()
         else:

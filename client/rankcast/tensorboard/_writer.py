@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from rankcast import _compile
 from rankcast._run import Run
 from rankcast._warnings import Once
 from rankcast_core.pictures import DEFAULT_BINS
@@ -64,12 +65,12 @@ class SummaryWriter(Base):  # type: ignore[misc]
         self.log_dir = log_dir or default_folder(comment)
         self.purge_step, self.max_queue, self.flush_secs = purge_step, max_queue, flush_secs
         self.filename_suffix = filename_suffix
-        self._session = Session.join(os.fspath(self.log_dir), purge_step)
+        self._session = Session.join(self, os.fspath(self.log_dir), purge_step)
         self._run = self._session.run
         self._folder = os.path.abspath(os.path.expanduser(self.log_dir))
         self._torch: Any = None
-        self._is_open = True
         self._once = Once()
+        _compile.keep_out_of_graphs(SummaryWriter, sys.modules["torch"])
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_torch": None}
@@ -260,10 +261,7 @@ class SummaryWriter(Base):  # type: ignore[misc]
         """Close the run, as `Run.close` does: `writer.close()`. A later call opens it again."""
         if self._torch is not None:
             self._torch.close()
-        if self._is_open:
-            self._is_open = False
-            self._session.writers -= 1
-        self._session.close()
+        self._session.leave(self)
 
 
 def _bins(bins: Any, max_bins: Any) -> Any:
