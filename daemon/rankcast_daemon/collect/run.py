@@ -256,6 +256,7 @@ class Run:
         return {
             "dir": str(self.run_dir),
             "counts": self.ledger.manifest()["counts"],
+            "world_size": self.ledger.launches[max(self.ledger.launches)].world_size if self.ledger.launches else 0,
             "ranks": presence.describe(self.ledger, now),
             "sinks": sinks,
             "inbox_bytes": self._used_bytes(),
