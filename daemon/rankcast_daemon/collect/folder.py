@@ -155,7 +155,8 @@ def _recover(file: BinaryIO, start: int, events: list[dict[str, Any]]) -> list[d
     if whole < file.seek(0, os.SEEK_END):
         file.truncate(whole)
     file.seek(min(start, whole))
-    missing = {(event["launch"], event["seq"]): event for event in events}
+    # Imported events have no number, so no line matches them.
+    missing = {(event["launch"], event.get("seq", -1 - index)): event for index, event in enumerate(events)}
     while missing and (line := file.readline()):
         with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
             fields = json.loads(line)
