@@ -18,6 +18,10 @@ test: $(VENV)/test.installed
 test-slow: $(VENV)/test.installed
 	$(BIN)/pytest -m slow
 
+test-composer:
+	$(MAKE) VENV=$(VENV)-composer $(VENV)-composer/composer.installed
+	$(VENV)-composer/bin/python -m pytest tests/adapters -k composer
+
 lint: $(VENV)/test.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -51,7 +51,8 @@ function launchRow(launch) {
     launch.status,
     typeof launch.started === "number" ? new Date(launch.started * 1000).toLocaleString() : launch.started,
     `${ranks.length} of ${launch.world_size}${ranks.length && ranks.length < launch.world_size ? ` (${spans(ranks)})` : ""}`,
-    optional(launch.resume_step),
+    // A launch that only evaluates resumes past every step.
+    optional(Number.isSafeInteger(launch.resume_step) ? launch.resume_step : null),
     optional(launch.last_step),
   ];
 }
