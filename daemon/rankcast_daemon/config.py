@@ -9,6 +9,7 @@ import math
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,10 +93,7 @@ def parse(text: str, folder: Path) -> Config:
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ValueError(
-            f'it is not valid TOML: {error}. Write each setting once, as name = "text", 4 or ["a", "b"], '
-            "with straight quotes"
-        ) from None
+        raise ValueError(f"it is not valid TOML: {error}. {_syntax_cure(text, str(error))}") from None
     values = {}
     for name, value in table.items():
         if name not in _READERS:
@@ -110,6 +108,17 @@ def parse(text: str, folder: Path) -> Config:
         values["listen"] = tuple(_address(address, folder) for address in values["listen"])
     collector = {field.name: values.pop(field.name) for field in dataclasses.fields(Settings) if field.name in values}
     return Config(**values, settings=dataclasses.replace(Config().settings, **collector))
+
+
+def _syntax_cure(text: str, error: str) -> str:
+    """Text pasted from a web page has characters that look right and are not."""
+    if place := re.search(r"at line (\d+), column (\d+)", error):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if found == "`":
+            return "Remove the ``` lines around the settings"
+        if not found.isascii():
+            return f"There is a {unicodedata.name(found, ascii(found)).lower()} there; retype it as plain text"
+    return 'Write each setting once, as name = "text", 4 or ["a", "b"]'
 
 
 def _unknown(name: str, value: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+import time
 from pathlib import Path
 
 from rankcast_core import runfolder
@@ -14,12 +15,15 @@ from rankcast_core.spool import Spool
 from rankcast_daemon.collect.collector import Collector
 
 _LONGEST_NAME = 1000
+_MEMORY_SECONDS = 2.0
 
 
 class Root:
     def __init__(self, root: Path) -> None:
         self.path = Path(os.path.realpath(root))
         self._addresses: set[str] = set()
+        self._folders: dict[str, Path] = {}
+        self._forget_at = 0.0
 
     def prepare(self) -> None:
         try:
@@ -39,6 +43,14 @@ class Root:
         self._addresses |= {f"tcp://{name}:{port}" for name in names}
 
     def folder(self, run: str) -> Path:
+        # This runs on the loop and touches the root, so a thousand ranks that arrive together share one look.
+        if time.monotonic() > self._forget_at:
+            self._folders, self._forget_at = {}, time.monotonic() + _MEMORY_SECONDS
+        if run not in self._folders:
+            self._folders[run] = self._resolve(run)
+        return self._folders[run]
+
+    def _resolve(self, run: str) -> Path:
         name = runfolder.relative(run.lstrip("/"))
         if len(os.fsencode(run)) > _LONGEST_NAME or any(len(os.fsencode(part)) > 255 for part in name.parts):
             raise ValueError(f"the run name {run[:60]!r}... is too long; use a shorter one")
@@ -47,6 +59,9 @@ class Root:
         folder = runfolder.inside(self.path, self.path / name)
         if folder == self.path:
             raise ValueError(f"the run name {run!r} is the daemon's root itself; use a name under it")
+        for own in sorted(runfolder.RESERVED):  # sinks write there without looking
+            if (folder / own).is_symlink():
+                runfolder.inside(self.path, folder / own)
         return folder
 
     def owns(self, identity: Identity) -> bool:

@@ -91,7 +91,7 @@ def _trouble(rank: dict[str, Any]) -> tuple[bool, int, int]:
 
 
 def _table(*columns: str) -> Table:
-    table = Table(box=None, pad_edge=False, collapse_padding=True)
+    table = Table(box=None, pad_edge=False)
     for name in columns:
         is_words = name in ("state", "status", "sink", "last error")
         table.add_column(name, justify="left" if is_words else "right", overflow="fold")

@@ -98,6 +98,8 @@ def test_a_file_from_another_editor_means_the_same(tmp_path, saved):
         ('[wandb]\nproject = "p"', "[sinks.wandb]"),
         ("insecure = true", "--insecure-no-authentication"),
         ("\nroot = runs", "line 2"),
+        ("workers =\u00a02", "no-break space"),
+        ("root = \u201cruns\u201d", "left double quotation mark"),
         ("a = " + "[" * 5000, "not valid TOML"),
         (b"\n# caf\xe9", "line 2 is not UTF-8"),
         ("#" * (2 << 20), "over 1 MiB"),

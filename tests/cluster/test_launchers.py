@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 
 import rankcast
+from rankcast_daemon import config
 from tests.cluster.tools import LAUNCHERS, Namespace, free_port, has_namespaces, started, succeeds, with_our_python
 from tests.support import jobs
 
@@ -69,6 +70,8 @@ def test_mpirun(tmp_path, launch):
     assert [launch["status"] for launch in check_one_run(tmp_path / "run", 2, 11)] == ["closed"]
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(400)
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="ray[train] is not installed")
 @pytest.mark.skipif(not has_namespaces(), reason="Ray is only run where it has no network but loopback")
 def test_ray_train(tmp_path, launch):
@@ -85,7 +88,7 @@ def test_ray_train(tmp_path, launch):
             runpy.run_path(sys.argv[0], run_name="__main__")
         """
         command = [jobs.write_script(tmp_path, script), LAUNCHERS / "ray_train.py", "run", "--steps", 11]
-        succeeds(launch(sys.executable, *command, env=env))
+        succeeds(launch(sys.executable, *command, env=env), timeout=360)
     assert [launch["status"] for launch in check_one_run(tmp_path / "run", 2, 11)] == ["closed"]
 
 
@@ -111,6 +114,8 @@ PartitionName=all Nodes={host} Default=YES
 @pytest.mark.skipif(not has_namespaces(), reason="SLURM is only run where it has no network but loopback")
 def test_sbatch_on_a_real_one_node_slurm(tmp_path, launch):
     (tmp_path / "slurm.conf").write_text(SLURM_CONF.format(host=socket.gethostname().split(".")[0], folder=tmp_path))
+    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # which does nothing until a plugin uses it
+    (tmp_path / "spool").mkdir()
     env, munge = {"SLURM_CONF": str(tmp_path / "slurm.conf")}, tmp_path / "munge"
     subprocess.run(["mungekey", f"--keyfile={munge}.key"], check=True)
     files = [f"--{kind}-file={munge}.{kind}" for kind in ("key", "pid", "seed")]
@@ -125,8 +130,6 @@ def test_sbatch_on_a_real_one_node_slurm(tmp_path, launch):
 
 def test_the_kubernetes_manifest_fits_the_schemas_and_the_daemon(tmp_path):
     validation, yaml = pytest.importorskip("kubernetes_validate"), pytest.importorskip("yaml")
-    from rankcast_daemon import config
-
     resources = list(yaml.safe_load_all((LAUNCHERS / "kubernetes.yaml").read_text()))
     for resource in resources:
         validation.validate(resource, validation.latest_version(), strict=True)

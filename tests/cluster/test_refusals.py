@@ -70,6 +70,15 @@ def test_keys_paths_and_absolute_names_stay_inside(daemon, outside, monkeypatch)
     assert (history.counts["failed"], history.counts["rejected"]) == (4, 1)
 
 
+@pytest.mark.parametrize("name", ["tensorboard", ".rankcast", "gallery", "events.jsonl", "run.json", "index.html"])
+def test_a_link_among_a_runs_own_files_is_refused(daemon, outside, name):
+    run_dir = daemon.root / f"linked-{name}"
+    run_dir.mkdir()
+    (run_dir / name).symlink_to(outside if name[1:].isalpha() else outside / name)
+    with pytest.raises(Unreachable, match="leads outside"):
+        offer(daemon, run_dir.name, {"tensorboard": {}})
+
+
 @pytest.mark.parametrize(
     ("sinks", "said"),
     [
@@ -129,13 +138,13 @@ def test_no_secret_is_in_a_log_an_output_or_a_command_line(tmp_path, monkeypatch
     (tmp_path / "wandb-key").write_text(wandb_server.KEY + "\n")
     monkeypatch.setenv("RANKCAST_KEYS", str(daemon.keys))
     with wandb_server.Server() as wandb:
-        with daemon.running({"WANDB_BASE_URL": wandb.url, "WANDB_API_KEY_FILE": str(tmp_path / "wandb-key")}):
-            with rankcast.init("run", address=daemon.address, sinks={"wandb": {"project": "p"}}) as run:
-                run.scalar("loss", 2, 0)
-                assert run.flush().pending == 0
-                seen = command_lines(daemon.process.pid)
-                assert len(seen) >= 3
-                seen += [str(daemon.status()).encode(), get(daemon.http, "/metrics")[1].encode()]
+        env = {"WANDB_BASE_URL": wandb.url, "WANDB_API_KEY_FILE": str(tmp_path / "wandb-key")}
+        with daemon.running(env), rankcast.init("run", address=daemon.address, sinks="wandb") as run:
+            run.scalar("loss", 2, 0)
+            assert run.flush().pending == 0
+            seen = command_lines(daemon.process.pid)
+            assert len(seen) >= 3
+            seen += [str(daemon.status()).encode(), get(daemon.http, "/metrics")[1].encode()]
         assert wandb.run.series("loss") == [(0, 2)], "the key in the file was used"
     seen += [path.read_bytes() for path in (tmp_path / "log", *daemon.root.rglob("*")) if path.is_file()]
     seen += ["".join(capsys.readouterr()).encode()]

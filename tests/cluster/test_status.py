@@ -38,6 +38,7 @@ def test_a_run_from_start_to_finish(tmp_path, status, monkeypatch):
         code, report, _ = status(*args, "--json")
         assert (code, report["state"], report["pid"]) == (0, "up", pid)
         assert [(rank["last_step"], rank["lag_steps"]) for rank in report["runs"][0]["ranks"]] == [(9, 0), (4, 5)]
+    assert jobs.status(run_dir)["runs"][0]["world_size"] == 2
     shown = status(run_dir)[1]
     assert f"pid {pid}" in shown and "rank 1 is lagging by 5 steps" in shown
     with jobs.stopped(pid):
@@ -116,5 +117,5 @@ def test_among_a_thousand_ranks_the_laggards_are_shown_and_names_stay_text():
         console.print(tables.draw(report, 24, with_error=False))
     shown = capture.get()
     assert len(shown.splitlines()) <= 24
-    for text in ("rank 700 is lagging by 42", "900 silent", "not joined: rank 1023", "[bold]x", r"[/red]\x1b[2J"):
+    for text in ("rank 700 is lagging by 42", "900  silent", "not joined: rank 1023", "[bold]x", r"[/red]\x1b[2J"):
         assert text in shown

@@ -125,6 +125,7 @@ class Namespace:
     def __enter__(self):
         subprocess.run(["ip", "netns", "add", self.name], check=True)
         self.ip("link", "set", "dev", "lo", "up")
+        self.ip("address", "add", "127.0.0.2/8", "dev", "lo")  # with 127.0.0.1 alone, glibc says there is no IPv4
         return self
 
     def __exit__(self, *_):

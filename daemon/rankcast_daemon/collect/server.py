@@ -160,7 +160,7 @@ class Server:
                 self.traffic["requests"] += 1
                 self.traffic["received_bytes"] += size
                 # A connection outlives its handshake, so a key that has left the allow-list is caught here.
-                if guard is not None and frame.get("User-Id") not in guard.allowed:  # type: ignore[arg-type]
+                if guard is not None and frame.get("User-Id") not in guard.allowed:
                     reply(wire.Refusal("this client key is no longer allowed; ask the daemon's operator for another"))
                 elif size > _REQUEST_BYTES:
                     reply(wire.Refusal(f"the request is past the limit of {_REQUEST_BYTES >> 20} MiB"))
