@@ -16,6 +16,8 @@ def calls(first_step):
     """The (key, step) of a rank's log calls, in order and without end."""
     for step in itertools.count(first_step):
         yield "loss", step
+        if step // 50 % 2:  # stretches of scalars alone, which the inbox stores in another way
+            continue
         if step % 5 == 0:
             yield "tiles", step
         if step % 7 == 0:

@@ -8,7 +8,7 @@ from tests.faults.injection import fired, inject
 from tests.support.jobs import wait_for
 
 
-@pytest.mark.parametrize("remote", [False, True], ids=["self-started", "remote"])
+@pytest.mark.parametrize("remote", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["self-started", "remote"])
 def test_random_kills_lose_and_double_nothing(tmp_path, remote):
     with Job(tmp_path, remote=remote) as job:
         job.rampage(random.Random(1), kills=16)

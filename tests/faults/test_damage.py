@@ -61,6 +61,7 @@ def test_torn_tails_in_the_run_folder(train, run_dir, inbox):
     await_empty_spool()
 
 
+@pytest.mark.slow
 def test_a_damaged_manifest_is_named_and_a_resume_works_without_it(train, run_dir):
     first = train()
     first("scalars(0, 20)")
@@ -109,6 +110,7 @@ def test_a_destroyed_inbox_is_reported_and_the_run_goes_on(train, run_dir):
     assert second.lines("inbox was damaged")
 
 
+@pytest.mark.slow
 def test_a_torn_ring_is_named_by_drain_and_costs_the_others_nothing(train, run_dir):
     crash(run_dir, [train(rank=rank, world_size=2) for rank in range(2)], "scalars(0, 10)")
     torn = min(Spool.find().rings())

@@ -36,7 +36,7 @@ def test_an_end_without_close(train, run_dir, ending, status):
     await_empty_spool()
 
 
-@pytest.mark.parametrize("delay", [0, 6], ids=["at once", "after the daemon has left"])
+@pytest.mark.parametrize("delay", [0, pytest.param(6, marks=pytest.mark.slow)], ids=["at once", "after the daemon has left"])
 def test_sigterm_to_every_process_and_one_last_record(train, run_dir, delay):
     trainers = [train(rank=rank, world_size=2, sinks=["tensorboard"]) for rank in range(2)]
     for trainer in trainers:
@@ -88,6 +88,7 @@ def test_a_signal_handler_may_log_in_the_middle_of_a_log_call(tmp_path, run_dir)
     assert steps(run_dir, "view") == list(range(0, 10000, 200))
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_close_that_is_waiting(train, run_dir):
     trainer = train()
     trainer("signal.signal(signal.SIGINT, signal.default_int_handler) and None")

@@ -9,7 +9,7 @@ import pytest
 import rankcast
 from rankcast_core.spool import Spool
 from tests.faults.injection import inject
-from tests.faults.trainer import await_empty_spool, crash, manifest, steps
+from tests.faults.trainer import await_empty_spool, crash, manifest, spool_contents, steps
 from tests.support import jobs
 from tests.support.tensorboard import Reader
 
@@ -26,6 +26,11 @@ if "rankcast_daemon" in " ".join(sys.orig_argv):
     sys.addaudithook(lambda name, args: name in audited and (meet(args[0]), name == "os.link" and meet(args[1])))
     look = lambda call, path, **options: meet(path) or call(path, **options)
     os.stat, os.lstat = _wrapped(look, os.stat), _wrapped(look, os.lstat)
+"""
+HANG = """
+def delay(path):
+    while os.access(HERE / "hang", os.F_OK):
+        time.sleep(0.02)
 """
 
 
@@ -138,12 +143,7 @@ def delay(path):
 
 
 def test_a_hung_run_folder_holds_up_nobody(train, run_dir, tmp_path):
-    delay = """
-def delay(path):
-    while os.access(HERE / "hang", os.F_OK):
-        time.sleep(0.02)
-"""
-    env = inject(tmp_path, SLOW_FOLDER.format(run_dir=str(run_dir)) + delay)
+    env = inject(tmp_path, SLOW_FOLDER.format(run_dir=str(run_dir)) + HANG)
     trainer = train(env=env, buffer_bytes=1 << 16)
     trainer("scalars(0, 10), run.flush()")
     (tmp_path / "faults/hang").touch()
@@ -156,6 +156,18 @@ def delay(path):
     (tmp_path / "faults/hang").unlink()
     await_empty_spool()
     assert (steps(run_dir), steps(run_dir, "view")) == (list(range(3000)), [0, 1, 2])
+
+
+def test_a_rank_killed_while_it_waits_in_close_leaves_no_ring(train, run_dir, tmp_path):
+    trainer = train(env=inject(tmp_path, SLOW_FOLDER.format(run_dir=str(run_dir)) + HANG))
+    trainer("scalars(0, 10), run.flush()")
+    (tmp_path / "faults/hang").touch()
+    trainer.send("scalars(10, 20), run.close()")
+    jobs.wait_for(lambda: jobs.status(run_dir)["runs"][0]["ranks"][0]["state"] == "closed")
+    trainer.kill()
+    (tmp_path / "faults/hang").unlink()
+    jobs.wait_for(lambda: not Spool.find().is_served(run_dir))
+    assert (steps(run_dir), spool_contents()) == (list(range(20)), [])
 
 
 @pytest.mark.parametrize("more", [10, 0], ids=["in mid-run", "just before close"])

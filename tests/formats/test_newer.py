@@ -70,5 +70,6 @@ def test_a_ring_and_an_inbox(tmp_path, capsys):
     said = []
     run = rankcast.init(tmp_path / "run", sinks=["files"], buffer_bytes=4096)
     jobs.wait_for(lambda: said.append(capsys.readouterr().err) or re.search(f"the inbox .* {CURE}", "".join(said)))
-    shutil.rmtree(spool.home(tmp_path / "run"))
+    for stored in spool.home(tmp_path / "run").glob(f"{inbox.DATABASE}*"):
+        stored.unlink()
     assert run.scalar("loss", 1.0, 0) and run.close().pending == 0

@@ -5,6 +5,7 @@ Offers change the ledger in memory. `advance` commits it, and only then answers 
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sqlite3
 import time
@@ -18,6 +19,7 @@ from typing import Any
 from rankcast_core import wire
 from rankcast_core.locks import Lock
 from rankcast_core.records import Identity
+from rankcast_core.ring import Ring
 from rankcast_core.spool import Spool
 from rankcast_daemon.collect import presence
 from rankcast_daemon.collect.delivery import Delivery
@@ -272,6 +274,15 @@ class Run:
         self._renders.cancel()
         self._delivery.stop()
         self._scribe.stop()
+        if discard:
+            self._remove_dead_rings()
         self._inbox.close(discard=discard)
         self._lock.release()
         log.info("run closed", extra={"run": str(self.run_dir), "complete": discard})
+
+    def _remove_dead_rings(self) -> None:
+        """A rank that was killed while it waited in `close` has been delivered, but could not remove its ring."""
+        for path in self._host.spool.rings():
+            with contextlib.suppress(ValueError, OSError):
+                if path.stem in self.ledger.sources and (ring := Ring.adopt(path)):
+                    ring.remove()
