@@ -119,3 +119,14 @@ def test_among_a_thousand_ranks_the_laggards_are_shown_and_names_stay_text():
     assert len(shown.splitlines()) <= 24
     for text in ("rank 700 is lagging by 42", "900  silent", "not joined: rank 1023", "[bold]x", r"[/red]\x1b[2J"):
         assert text in shown
+
+
+def test_a_shared_daemons_folder_points_to_the_address(daemon, status, monkeypatch):
+    with rankcast.init("shared") as run, monkeypatch.context() as patch:
+        run.scalar("loss", 1, 0)
+        run.flush()
+        patch.delenv("RANKCAST_ADDRESS")
+        assert "pass --address" in status(daemon.root / "shared")[2]
+        patch.setenv("RANKCAST_STATE", str(daemon.folder / "state"))  # as on the daemon's host
+        code, report, _ = status(daemon.root / "shared", "--json")
+    assert (code, report["state"], report["runs"][0]["counts"]["accepted"]) == (0, "shared", 1)

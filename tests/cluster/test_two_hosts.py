@@ -11,7 +11,9 @@ import time
 import pytest
 
 import rankcast
-from rankcast_core.endpoint import Note
+from rankcast_core.endpoint import KNOCK, Note
+from rankcast_core.selfstart import LOG
+from rankcast_core.spool import Spool
 from tests.cluster.tools import Namespace, free_port, has_namespaces, keygen, started, succeeds, with_our_python
 from tests.support import jobs
 
@@ -167,3 +169,15 @@ def test_status_reaches_a_daemon_on_another_host(tmp_path):
 def test_without_a_shared_folder_a_rank_says_what_to_do(tmp_path):
     done = jobs.run_script(tmp_path, RANK, "only-on-this-host", 1)
     assert "Hosts that share no file system need one `rankcast daemon`, named by RANKCAST_ADDRESS" in done.stderr
+
+
+def test_a_daemon_with_a_wrong_host_says_so_and_keeps_the_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANKCAST_HOST", "127.0.0.1:80")
+    run_dir = (tmp_path / "run").resolve()
+    with rankcast.init(run_dir, sinks="files"):
+        jobs.daemon_pid(run_dir)
+        Note.path(run_dir).with_name(KNOCK).touch()
+        jobs.wait_for(lambda: "check RANKCAST_HOST" in (Spool.find().home(run_dir) / LOG).read_text())
+        for _ in range(2):
+            Note.path(run_dir).with_name(KNOCK).touch()
+            jobs.wait_for(lambda seen=Note.read(run_dir).touched: Note.read(run_dir).touched > seen)  # noqa: B008
