@@ -15,7 +15,7 @@ _MOST_LISTED_RANKS = 1 << 16
 
 def key(value: Any) -> str:
     if not isinstance(value, str):
-        raise InvalidRecord(f"the key is a {type(value).__name__}, not a string; {_ORDER}")
+        raise InvalidRecord(f"the key is of type {type(value).__name__}, not a string; {_ORDER}")
     if not 0 < len(value) <= limits.KEY_CHARACTERS:
         raise InvalidRecord(f"the key has {len(value)} characters; use 1 to {limits.KEY_CHARACTERS}")
     if type(value) is str and value.isascii():

@@ -65,6 +65,8 @@ def _pick(batch: Any, key: Any) -> Any:
 
 def _captions(targets: Any, names: dict[Any, str]) -> list[str] | None:
     """Targets that are not labels, such as masks or detections, give no captions."""
+    if isinstance(targets, int | float):
+        raise InvalidRecord("a batch's target is one number, as a sample's is; pass the DataLoader, not its dataset")
     if targets is None or isinstance(targets, Mapping) or getattr(targets, "ndim", 1) not in (1, 2):
         return None
     if any(isinstance(target, Mapping) or getattr(target, "ndim", 0) > 1 for target in targets[:1]):

@@ -65,6 +65,8 @@ def read(run_dir: str | os.PathLike[str]) -> History:
         >>> best.step
         1200
     """
+    if not isinstance(run_dir, str | os.PathLike):
+        raise TypeError(f"run_dir is a {type(run_dir).__name__}; give the run's folder, such as run.dir")
     folder = Path(run_dir).expanduser().absolute()
     require_run(folder)
     try:

@@ -163,8 +163,8 @@ def measure(shape: Sequence[int], layout: Any, video: bool) -> Sizes:
     letters = "NKTHWC" if video else "NKHWC"
     if not isinstance(layout, str) or len(set(layout)) < len(layout) or not {"H", "W"} <= set(layout) <= set(letters):
         raise InvalidRecord(
-            f"layout={layout!r:.60} is not valid; name each axis once with a letter of {letters}, H and W among them"
-            + ("" if video else " (time is for run.video)")
+            f"layout={layout!r:.60} is not valid; name each axis once with a letter of {letters}, H and W among them, "
+            + ("as in 'NTCHW'" if video else "as in 'NCHW' (N is the batch; time is for run.video)")
         )
     if len(layout) != len(shape):
         raise InvalidRecord(f"layout={layout!r} does not fit the shape {tuple(shape)}; give one letter for each axis")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rankcast_core import pictures
 from rankcast_core.parcel import Parcel
-from rankcast_daemon.render import levels, tiles
+from rankcast_daemon.render import advice, levels, tiles
 from rankcast_daemon.render.parts import Parts, read_each
 from rankcast_daemon.render.samples import Sample
 
@@ -136,5 +136,5 @@ def draw(plan: Plan, samples: Sequence[Sample], video: bool = False) -> Canvas:
     for index, (sample, span) in enumerate(zip(samples, spans, strict=True)):
         for tile in range(sample.tiles):
             tiles.paint(sample, span, tile, canvas.window(index, tile))
-    canvas.hints.update(levels.hints(samples, spans))
+    canvas.hints.update(advice.hints(samples, spans))
     return canvas

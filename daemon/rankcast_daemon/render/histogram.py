@@ -32,6 +32,8 @@ def render(parts: Parts) -> Rendered:
     data: dict[str, Any] = {"edges": [], "counts": [], "nonfinite": sum(array.size for array in arrays) - count}
     data["sum"], data["sum_squares"] = np.nan_to_num([total, squares]).tolist()  # strict JSON has no infinity
     hints = {}
+    if not arrays:
+        hints["none"] = "all of its tensors are None; log gradients after backward() and before zero_grad()"
     if count:
         if isinstance(bins, str):
             bins = _bins_by_method(np.concatenate(list(_finite_chunks(arrays))), bins)

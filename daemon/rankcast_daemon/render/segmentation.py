@@ -18,7 +18,20 @@ from rankcast_core import pictures
 from rankcast_core.errors import InvalidRecord
 from rankcast_core.parcel import Parcel
 from rankcast_core.pictures import NAN_CLASS, ROLES
-from rankcast_daemon.render import captions, fonts, grid, legend, levels, masks, modes, palettes, png, samples, tiles
+from rankcast_daemon.render import (
+    advice,
+    captions,
+    fonts,
+    grid,
+    legend,
+    levels,
+    masks,
+    modes,
+    palettes,
+    png,
+    samples,
+    tiles,
+)
 from rankcast_daemon.render.parts import Parts, printable
 from rankcast_daemon.render.result import File, Rendered
 from rankcast_daemon.render.samples import Sample
@@ -47,7 +60,7 @@ def render(parts: Parts) -> Rendered:
     sheet = _framed(canvas, headings, roles, areas, names)
     data: dict[str, Any] = canvas.data | {"height": sheet.shape[0], "width": sheet.shape[1], "samples": len(found)}
     data["class_names"] = {str(number): names.get(number, f"class {number}") for number in present}
-    hints |= levels.hints(found, spans) | fonts.hints(list(data["class_names"].values())) | canvas.hints
+    hints |= advice.hints(found, spans) | fonts.hints(list(data["class_names"].values())) | canvas.hints
     if (classes := plan.options.num_classes) and present and present[-1] >= classes:
         hints["classes"] = f"it has the class id {present[-1]} and num_classes is {classes}; is that the ignore_index?"
     extras = {"masks": File(".npz", buffer.getvalue())}
