@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import numbers
 import os
 import time
@@ -62,7 +63,7 @@ def init(
     address = address or os.environ.get("RANKCAST_ADDRESS") or None
     folder = _folder(run_dir, remote=address is not None)
     strict = _flag("RANKCAST_STRICT") if strict is None else strict
-    if not (not _flag("RANKCAST_DISABLED") if enabled is None else enabled):
+    if not is_enabled(enabled):
         return Run(folder, rank, world_size, None, strict=strict)
 
     address = address and check_address(address)
@@ -103,6 +104,10 @@ def init(
     return Run(folder, rank, world_size, channel, strict=strict)
 
 
+def is_enabled(enabled: bool | None) -> bool:
+    return not _flag("RANKCAST_DISABLED") if enabled is None else enabled
+
+
 def _flag(variable: str) -> bool:
     return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
 
@@ -131,7 +136,7 @@ def _prepare(folder: Path) -> None:
     try:
         (folder / runfolder.PRIVATE).mkdir(parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
-            raise PermissionError(13, "Permission denied")
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         runfolder.read_manifest(folder)
     except OSError as error:
         message = f"the run folder {folder} cannot be written ({error.strerror}); choose another run_dir"

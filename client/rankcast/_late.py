@@ -28,8 +28,7 @@ def check_options(run_dir: str | os.PathLike[str], options: dict[str, Any]) -> P
     """Raise now for the usual mistakes in `init`'s arguments, and return the run's folder."""
     idle: dict[str, Any] = options | {"enabled": False}
     folder = _init.init(run_dir, **idle).dir
-    enabled = options.get("enabled")
-    if not _init._flag("RANKCAST_DISABLED") if enabled is None else enabled:
+    if _init.is_enabled(options.get("enabled")):
         sinks.check(sinks.parse(options.get("sinks")), installed=folder.is_absolute())
     return folder
 

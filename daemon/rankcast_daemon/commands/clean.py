@@ -1,8 +1,8 @@
 """Remove what rankcast wrote for one sink, after asking. Other programs' files are left, and links are not followed.
 
-The run's events and media stay, so `rankcast export` can write the sink again from the start.
+    rankcast clean runs/unet --sink tensorboard
 
-  rankcast clean runs/unet --sink tensorboard
+The run's events and media stay, so `rankcast export` can write the sink again from the start.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from rankcast_daemon.export.cursor import Lock, private_file
+    from rankcast_daemon.export.cursor import private_file
+    from rankcast_daemon.export.lock import Lock
     from rankcast_daemon.export.outputs import OUTPUTS
 
     run_dir, sink = args.run_dir, args.sink

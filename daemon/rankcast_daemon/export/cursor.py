@@ -1,9 +1,7 @@
-"""How far a sink has got, and the lock that lets one process at a time move it. Both live in `RUN_DIR/.rankcast`."""
+"""How far a sink has got. It is kept in `RUN_DIR/.rankcast`."""
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import json
 import os
 import zlib
@@ -16,7 +14,6 @@ from rankcast_core.errors import NewerFormat
 
 VERSION = 1
 _MARK_BYTES = 512
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL)
 
 
 def private_file(run_dir: Path, sink: str, suffix: str) -> Path:
@@ -62,31 +59,3 @@ class Cursor:
     def save(self, run_dir: Path, sink: str) -> None:
         content = json.dumps({"version": VERSION, **vars(self)}).encode()
         runfolder.replace_file(private_file(run_dir, sink, "cursor"), content)
-
-
-class Lock:
-    """Held until `close` or the end of the process. Where the file system has no locks, it is always granted."""
-
-    def __init__(self, run_dir: Path, sink: str, *, wait: bool) -> None:
-        self._path = private_file(run_dir, sink, "lock")
-        self._path.parent.mkdir(exist_ok=True)
-        self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        try:
-            fcntl.flock(self._fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except OSError as error:
-            if error.errno in _NO_LOCKS:
-                return
-            self.close()
-            if isinstance(error, BlockingIOError):
-                raise ValueError(f"sink {sink!r} of {run_dir} is being written now; wait for that to end") from None
-            raise
-
-    def is_in_place(self) -> bool:
-        """False once the folder has been deleted, when this lock keeps nobody out."""
-        try:
-            return os.path.samestat(os.stat(self._path), os.fstat(self._fd))
-        except FileNotFoundError:
-            return False
-
-    def close(self) -> None:
-        os.close(self._fd)

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 from rankcast_core import events, runfolder, sinks
 from rankcast_core.events import Event
 from rankcast_daemon.export import blame
-from rankcast_daemon.export.cursor import Cursor, Lock, mark
+from rankcast_daemon.export.cursor import Cursor, mark
+from rankcast_daemon.export.lock import Lock
 from rankcast_daemon.sinks.base import Sink
 from rankcast_daemon.sinks.replay import StartOver
 
