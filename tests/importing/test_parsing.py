@@ -168,6 +168,9 @@ def test_steps_that_repeat_are_kept_with_a_note():
         "14/11/2023 22:13:20",
         "11/14/2023 10:13:20 PM",
         "45244.9259259259",
+        "2023-11-14T22:13:20.0Z",
+        "2023-11-14T23:13:20.000000000+0100",
+        "2023-11-14 20:13:20-02",
     ],
 )
 def test_a_column_of_moments_gives_the_times_and_one_of_durations_a_curve(moment):

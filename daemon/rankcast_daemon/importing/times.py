@@ -70,7 +70,10 @@ def _spreadsheet_days(cell: object) -> float:
 def _iso(cell: object) -> float:
     if not (isinstance(cell, str) and re.match(r"\d{4}-", cell)):
         raise ValueError(cell)
-    moment = datetime.fromisoformat(cell.replace("Z", "+00:00"))
+    # Python 3.10 reads only what `isoformat` writes: 3 or 6 digits of a second, and a zone as +HH:MM.
+    text = re.sub(r"(?<=:\d\d)[.,](\d+)", lambda fraction: f".{fraction[1]:0<6.6}", cell.replace("Z", "+00:00"))
+    text = re.sub(r"(:[\d.]+[-+]\d\d)(\d\d)?$", lambda zone: f"{zone[1]}:{zone[2] or '00'}", text)
+    moment = datetime.fromisoformat(text)
     return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
 
