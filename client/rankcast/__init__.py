@@ -1,11 +1,11 @@
 """Asynchronous, rank-aware logging for distributed training.
 
-import rankcast
+    run = rankcast.init("runs/unet")          # on every rank
+    run.scalar("train/loss", loss, step)      # the mean over ranks, with no collective
+    run.images("train/input", batch, step)    # one copy here; rendered by the daemon
+    run.close()
 
-run = rankcast.init("runs/unet")          # on every rank
-run.scalar("train/loss", loss, step)      # the mean over ranks, with no collective
-run.images("train/input", batch, step)    # one copy here; rendered by the daemon
-run.close()
+`Run` has the log calls, `Schedule` says when to make them, and `read` gives a run back.
 """
 
 from rankcast._init import init

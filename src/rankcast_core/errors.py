@@ -2,7 +2,13 @@
 
 
 class InvalidRecord(ValueError):
-    """A log call was given data that it cannot log. Raised to the caller only with `strict=True`."""
+    """A log call was given data that it cannot log. The message has the key, the cause and the cure.
+
+    A log call raises it only with `strict=True`, and otherwise warns.
+
+        with pytest.raises(rankcast.InvalidRecord):
+            rankcast.init("runs/test", strict=True).scalar("loss", "high", 0)
+    """
 
 
 class FormatError(ValueError):

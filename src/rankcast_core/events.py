@@ -41,6 +41,8 @@ class Event:
     | `audio` | `path`, a WAV; `data`: `sample_rate`, `channels`, `frames` |
     | `graph` | `path`, a GraphDef; `data["text"]`, a summary of the modules |
     | `missing` | stands for an event whose file has been deleted from the run folder |
+
+        points = [(event.key, event.step, event.value) for event in events if event.kind == "scalar"]
     """
 
     kind: str

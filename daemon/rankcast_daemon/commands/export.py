@@ -1,8 +1,10 @@
-"""Replay a run folder into a sink, from where that sink last stopped. It needs no daemon, and works on a copy.
+"""Replay a run folder into a sink, from where that sink last stopped.
 
-rankcast export runs/unet --to tensorboard
-rankcast export runs/unet --to wandb --option project=vision --option mode=online
-rankcast export runs/unet --to console --option 'keys=["train/*", "val/*"]'
+    rankcast export runs/unet --to tensorboard
+    rankcast export runs/unet --to wandb --option project=vision --option mode=online
+    rankcast export runs/unet --to console --option 'keys=["train/*", "val/*"]'
+
+It needs no daemon, and works on a copy of the folder.
 """
 
 from __future__ import annotations

@@ -1,11 +1,11 @@
 """Load another tool's training log into a run folder, as curves in TensorBoard and the gallery.
 
+    rankcast import lightning_logs/version_0/metrics.csv runs/baseline
+    rankcast import log.json runs/older --to wandb
+
 FILE is CSV (Lightning's metrics.csv among them) or JSON: an object from key to list, a list of rows, one row a line,
 or a per-phase log.json. The step is the column named step, global_step, iteration or epoch, else the row's position.
 Points that the run already has are not added again, so a file that is still growing can be imported repeatedly.
-
-Example:
-  rankcast import lightning_logs/version_0/metrics.csv runs/baseline
 """
 
 from __future__ import annotations

@@ -1,10 +1,9 @@
 """Write a run's gallery again from its events, and print where it is.
 
+    rankcast report runs/unet
+
 Every run has a gallery already. Use this on a folder that was copied without it, or to get a newer rankcast's page.
 It is safe while the run is live. The page opens from disk, with no server and no network.
-
-Example:
-  rankcast report runs/unet
 """
 
 from __future__ import annotations

@@ -17,6 +17,12 @@ class Sink(ABC):
     `flush` returned it, and every event since. What it prints is shown by rank zero.
 
     Register a subclass under the `rankcast.sinks` entry point; its name there is the name that `init` takes.
+
+        class Losses(Sink):
+            def write(self, events):
+                for event in events:
+                    if event.kind == "scalar" and event.key == "train/loss":
+                        print(event.step, event.value)
     """
 
     def __init__(self, run_dir: Path, options: Mapping[str, Any], state: Any) -> None:
