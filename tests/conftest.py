@@ -22,6 +22,7 @@ def spool(monkeypatch):
     monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
     monkeypatch.setenv("WANDB_CONFIG_DIR", str(home / "wandb"))
     monkeypatch.setenv("NETRC", str(home / "netrc"))
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     yield home / "spool"
     shutil.rmtree(home, ignore_errors=True)

@@ -75,7 +75,7 @@ def as_array(value: Any) -> Array:
 
 def _stack(tensors: Any) -> Any:
     try:
-        return sys.modules["torch"].stack([tensor.detach() for tensor in tensors])
+        return sys.modules["torch"].stack([plain_tensor(tensor) for tensor in tensors])
     except (RuntimeError, AttributeError) as error:
         raise InvalidRecord(f"its items do not stack ({error}); pass one tensor") from error
 
@@ -109,6 +109,8 @@ class _Memory:
 def _from_tensor(tensor: Any) -> Array:
     if not is_plain_on_cpu(tensor) or tensor.is_complex():
         tensor = plain_tensor(tensor)
+    else:
+        _check_memory(tensor)
     name = str(tensor.dtype).removeprefix("torch.")
     if name not in parcel.STORED:
         tensor, name = tensor.detach().float(), "float32"  # the 8-bit floats
@@ -116,8 +118,8 @@ def _from_tensor(tensor: Any) -> Array:
         return Array(np.empty(tensor.shape, parcel.STORED[name]), name)
     if not tensor.is_cpu:
         return Array(tensor, name)
-    if tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize:
-        raise InvalidRecord("it has no memory, as when FSDP has resharded it; log it while it is gathered")
+    if not tensor.data_ptr():
+        raise InvalidRecord("it has no memory, as while a model is being traced; log it outside the traced code")
     return Array(np.asarray(_Memory(tensor, parcel.STORED[name])), name)
 
 
@@ -126,6 +128,8 @@ def plain_tensor(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     tensor = tensor.detach()
     if hasattr(tensor, "to_local"):  # a DTensor: gathering it would be a collective
+        if any(placement.is_partial() for placement in tensor.placements):
+            raise InvalidRecord("it is a DTensor that has only this rank's part of a result; log its .full_tensor()")
         tensor = tensor.to_local()
     if tensor.is_meta:
         raise InvalidRecord("it is on the meta device and has no values; log it after it is materialised")
@@ -138,7 +142,19 @@ def plain_tensor(tensor: Any) -> Any:
     if tensor.layout != torch.strided:
         check_size(tensor.numel() * tensor.element_size())
         tensor = tensor.to_dense()
+    _check_memory(tensor)
     return tensor.resolve_neg()
+
+
+def _check_memory(tensor: Any) -> None:
+    """Reading a tensor whose storage has been freed would crash the job."""
+    try:
+        held = tensor.untyped_storage().nbytes()
+    except RuntimeError:  # a wrapper, whose own methods do the reading
+        return
+    last = tensor.storage_offset() + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    if tensor.numel() and (last + 1) * tensor.element_size() > held:
+        raise InvalidRecord("its memory has been freed, as when FSDP has resharded it; log it while it is gathered")
 
 
 def check_size(size: int) -> None:

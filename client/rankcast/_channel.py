@@ -103,7 +103,10 @@ class Channel:
             with self._lock:
                 if not self._opened and not self.closed:
                     stream = self.identity.stream[:16] + os.urandom(8).hex()
-                    self.identity = self.identity._replace(stream=stream)
+                    if not all(folder.is_dir() for folder in self._spool.folders):  # unpickled on another host
+                        with contextlib.suppress(OSError):
+                            self._spool = Spool.find()
+                    self.identity = self.identity._replace(stream=stream, overflow_folder=str(self._spool.disk))
                     self._buffer_bytes = min(self._buffer_bytes or _CHILD_RING_BYTES, _CHILD_RING_BYTES)
                     self.open()
         return self._ring

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import json
+import math
 import numbers
 import time
 from collections.abc import Mapping, Sequence
@@ -77,7 +79,8 @@ class _Flattener:
         if isinstance(value, Sequence) and not isinstance(value, str | bytes):
             return [self.plain(item, depth + 1) for item in value]
         if hasattr(value, "tolist") and hasattr(value, "shape") and not isinstance(value, type):
-            if len(value.reshape(-1)) > _LARGEST_ARRAY:
+            if math.prod(value.shape) > _LARGEST_ARRAY:
                 return f"{type(value).__name__} of shape {tuple(value.shape)}"
-            return self.plain(value.tolist(), depth + 1)
+            with contextlib.suppress(RuntimeError, TypeError):
+                return self.plain(value.tolist(), depth + 1)
         return _text(value)

@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from rankcast._arrays import Array, Cargo, as_array
@@ -29,7 +30,8 @@ def is_cuda(value: Any) -> bool:
 def begin_copy(tensors: Sequence[Any]) -> tuple[list[Any], Callable[[], bool]]:
     """Host tensors that will hold these values as they are now, and a test of whether they do yet."""
     torch = sys.modules["torch"]
-    copies = [torch.empty(t.shape, dtype=t.dtype, pin_memory=True).copy_(t, non_blocking=True) for t in tensors]
+    pinned = partial(torch.empty, device="cpu", pin_memory=True)
+    copies = [pinned(t.shape, dtype=t.dtype).copy_(t, non_blocking=True) for t in tensors]
     events = [torch.cuda.current_stream(device).record_event() for device in {t.device for t in tensors}]
     return copies, lambda: all(event.query() for event in events)
 

@@ -18,11 +18,11 @@ _IMMUTABLE = frozenset({str, int, float, bool, type(None)})
 class Recipe:
     """How the last call's parcel was made from its tensor."""
 
-    __slots__ = ("form", "header", "kind", "length", "options", "route", "size")
+    __slots__ = ("form", "header", "item_size", "kind", "length", "options", "route", "size")
 
     def __init__(self, tensor: Any, options: tuple[Any, ...], route: tuple[Any, ...], packing: Packing) -> None:
         self.kind, self.form = type(tensor), (tensor.shape, tensor.stride(), tensor.dtype, True, False)
-        self.options = options
+        self.options, self.item_size = options, tensor.element_size()
         self.route = route
         """The record's key, kind and ranks."""
         self.header, self.size, self.length = packing.header, packing.size, packing.sources[0][2]
@@ -43,7 +43,8 @@ class Recipe:
                 type(tensor) is self.kind
                 and options == self.options
                 and (tensor.shape, tensor.stride(), tensor.dtype, tensor.is_cpu, tensor.is_neg()) == self.form
-                and (address := tensor.data_ptr()) != tensor.storage_offset() * tensor.itemsize  # else it is freed
+                and tensor.storage_offset() * self.item_size + self.length <= tensor.untyped_storage().nbytes()
+                and (address := tensor.data_ptr())
             ):
                 return Repeat(self, address)
         except (RuntimeError, ValueError, TypeError):

@@ -33,6 +33,10 @@ _ONE = 1
 _are_numbers = frozenset({float, int}).issuperset
 _MOST_KNOWN_KEYS = 4096
 
+_runs: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
+_last_unpickled: list[Run] = []
+"""Kept between a pool's tasks."""
+
 
 class Run(MediaCalls):
     """One rank's handle on a run, from `rankcast.init`.
@@ -52,7 +56,7 @@ class Run(MediaCalls):
         self._channel: Any = channel
         self._strict = strict
         self._stages = channel is not None and channel.staging is not None
-        self._all = None if channel is None or self._stages else _ALL
+        self._all = object() if channel is None or self._stages else _ALL
         self._others = frozenset(range(world_size)) - {rank}
         self._layouts = {}
         self._known_keys: set[str] = set()
@@ -62,6 +66,7 @@ class Run(MediaCalls):
         self._look_for_torch()
         if channel is not None:
             weakref.finalize(self, channel.close_in_background).atexit = False
+            _runs[channel.identity.owner] = self
 
     def _look_for_torch(self) -> None:
         torch = sys.modules.get("torch")
@@ -313,4 +318,9 @@ def _seconds(timeout: float | None) -> float:
 
 
 def _unpickle(folder: Path, rank: int, world_size: int, channel: Channel | None, strict: bool) -> Run:
-    return Run(folder, rank, world_size, channel, strict=strict)
+    """A process has one stream for a run, however many tasks carry that run to it."""
+    run = _runs.get(channel.identity.owner) if channel is not None else None
+    if run is None or run._channel.closed:
+        run = Run(folder, rank, world_size, channel, strict=strict)
+        _last_unpickled[:] = [run]
+    return run

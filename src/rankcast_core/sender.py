@@ -56,19 +56,20 @@ class Sender:
         self._failures = 0
         self._told = self._refused = False
         self._convoy = Convoy(lambda: (path for path in spool.rings(ring.path.name[:16]) if path != ring.path))
-        threading.Thread(target=self._run, name="rankcast-sender", daemon=True).start()
+        # pyzmq is slow to import, so `import rankcast` leaves it. The thread cannot: a fork would inherit half of it.
+        from rankcast_core.link import Link
+
+        threading.Thread(target=self._run, args=(Link,), name="rankcast-sender", daemon=True).start()
 
     def wake(self) -> None:
         if self._wake.empty():
             self._wake.put(None)
 
-    def _run(self) -> None:
-        from rankcast_core.link import Link  # pyzmq takes longer to import than all of rankcast
-
+    def _run(self, connect: type[Link]) -> None:
         link = None
         while not self.finished:
             try:
-                link = link or Link(self._locator)
+                link = link or connect(self._locator)
                 self._serve(link)
                 self._convoy.release()
                 self._ring.remove()

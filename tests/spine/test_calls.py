@@ -210,10 +210,13 @@ def test_repeated_calls_follow_every_change_of_values_form_and_options(tmp_path)
     assert [item.path.read_bytes() for item in history.media("same")] == fresh
 
 
-def test_a_logged_tensor_can_still_be_freed_and_one_that_is_freed_is_rejected(run):
-    flat = torch.ones(64)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e4m3fn])
+def test_a_logged_tensor_can_still_be_freed_and_one_that_is_freed_is_rejected(run, dtype):
+    flat = torch.ones(1 << 20).to(dtype)
     shard = flat[16:]
     assert [run.histogram("weights", shard, step) for step in (0, 1)] == [True, True]
-    flat.untyped_storage().resize_(0)
-    with pytest.warns(UserWarning, match="FSDP"):
-        assert not run.histogram("weights", shard, 2)
+    for size in (1024, 0):
+        flat.untyped_storage().resize_(size)
+        with pytest.warns(UserWarning, match="FSDP"):
+            assert not run.histogram("weights", shard, 2)
+            assert not run.images(f"rows-{size}", [shard, shard], 2)

@@ -255,3 +255,34 @@ def test_any_interleaving_with_restarts_gives_the_same_points(seed, tmp_path):
     job.wait(3)
     inbox.close(discard=False)
     assert job.points("x") == [(step, sum(each) / len(each), 3) for step, each in enumerate(values)]
+
+
+def test_one_rank_that_goes_back_once_does_not_spoil_later_means():
+    job = Job(2)
+    for step in range(10, 15):
+        job.log(0, step, {"x": 1.0})
+        job.log(1, step, {"x": 3.0})
+        if step == 11:
+            job.log(0, 1, {"x": 9.0})
+        job.wait(0)
+    for rank in (0, 1):
+        job.source(rank).state = "closed"
+    job.wait(0)
+    assert job.points("x") == [*((step, 2.0, 2) for step in range(10, 15)), (1, 9.0, 1)]
+
+
+def test_forcing_a_point_forces_those_before_it():
+    job = Job(3).warm_up()
+    job.log(1, 1, {"loss": 1.0})
+    job.log(0, 2, {"loss": 2.0})
+    job.source(0).forced = job.source(0).received
+    job.wait(0)
+    assert job.points("loss") == [(1, 1.0, 1), (2, 2.0, 1)]
+
+
+def test_a_rerun_does_not_join_a_closed_launch_that_lacks_its_rank():
+    job = Job(2, joined=[0])
+    job.source(0).state = "closed"
+    job.ledger.launches[1].update_status()
+    rerun = Identity("f" * 32, "f" * 32, "run", None, 1, 2, None, 60.0, 600.0, {}, "")
+    assert job.ledger.join(rerun, 0, 60.0, is_orphan=False).launch == 2

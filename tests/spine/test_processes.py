@@ -104,3 +104,50 @@ def test_when_ring_and_overflow_are_full_records_are_dropped_and_counted(tmp_pat
     history = rankcast.read(tmp_path)
     assert [item.step for item in history.media("x")] == accepted
     assert history.counts["dropped"] == run.stats().dropped == 50 - len(accepted) > 0
+
+
+def test_a_child_forked_at_once_delivers_by_itself(tmp_path):
+    script = """
+        import os, rankcast
+        with rankcast.init("run", sinks=["files"], buffer_bytes=4096) as run:
+            if not (child := os.fork()):
+                run.scalar("x", 1.0, 0)
+                os._exit(run.flush().pending)
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    assert jobs.run_script(tmp_path, script).stderr == ""
+
+
+def test_a_pool_worker_has_one_stream_for_all_its_tasks_even_on_another_host(tmp_path):
+    script = """
+        import multiprocessing, os, pickle, rankcast, sys
+
+        def task(carried, step):
+            pickle.loads(carried).scalar("x", float(step), step)
+            return len([name for name in os.listdir(os.environ["RANKCAST_SPOOL"]) if name.endswith(".ring")])
+
+        if __name__ == "__main__":
+            with rankcast.init("run", sinks=["files"]) as run, multiprocessing.get_context("spawn").Pool(1) as pool:
+                carried = pickle.dumps(run).replace(b"spool", b"other")  # a folder that this host lacks
+                print(max(pool.starmap(task, [(carried, step) for step in range(200)])))
+                pool.close()
+                pool.join()
+    """
+    assert jobs.run_script(tmp_path, script).stdout == "2\n"
+    history = rankcast.read(tmp_path / "run")
+    assert ([point.step for point in history.scalars("x")], history.counts["late"]) == (list(range(200)), 0)
+
+
+def test_a_dtensor_is_logged_by_its_shard_unless_it_is_a_partial_result(tmp_path):
+    from torch.distributed.tensor import DTensor, Partial, Shard, init_device_mesh
+
+    torch.distributed.init_process_group("gloo", rank=0, world_size=1, store=torch.distributed.HashStore())
+    try:
+        mesh = init_device_mesh("cpu", (1,))
+        with rankcast.init(tmp_path, sinks=["files"], strict=True) as run:
+            run.histogram("shard", DTensor.from_local(torch.ones(4), mesh, [Shard(0)]), 0)
+            with pytest.raises(rankcast.InvalidRecord, match="full_tensor"):
+                run.scalar("sum", DTensor.from_local(torch.ones(()), mesh, [Partial()]), 0)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert sum(rankcast.read(tmp_path).histograms("shard")[0].counts) == 4

@@ -136,11 +136,13 @@ UNJOINED = -1
 class Track:
     """One key and kind in one launch. Its points are sealed, and then written, in order."""
 
-    __slots__ = ("_heap", "expected", "key", "kind", "last", "open", "positions", "sealed")
+    __slots__ = ("_heap", "expected", "key", "kind", "last", "open", "peaks", "positions", "sealed")
 
     def __init__(self, kind: str, key: str) -> None:
         self.kind, self.key = kind, key
         self.positions: dict[int, Place] = {}
+        self.peaks: dict[int, int] = {}
+        """For a source whose steps went backwards, the step that it went back from."""
         self.expected: set[int] = set()
         """The sources that took part in the last point."""
         self.last: Group | None = None
@@ -167,7 +169,9 @@ class Track:
     ) -> Group:
         number = source.number
         before = self.positions.get(number)
-        lap = 0 if before is None else before[0] + (step < before[1])
+        lap = 0 if before is None else before[0]
+        if before is not None and (step < before[1] or self.peaks):
+            lap = self._turn(number, before, step)
         if self.last is not None and lap < self.last.place[0]:
             lap = self.last.place[0]
         place = (lap, step, 0)
@@ -180,13 +184,26 @@ class Track:
         part = group.parts.get(number)
         if part is None:
             group.parts[number] = [content, weight, source.received, time, source.rank]
-            if before == place:
+            if before == place or (self.last is not None and place <= self.last.place and source.is_child):
                 group.repeaters.append(source.rank)
         else:
             part[CONTENT] = combine(group.reduce, part[CONTENT], content)
             part[WEIGHT] += weight
             part[TIME] = time
         return group
+
+    def _turn(self, number: int, before: Place, step: int) -> int:
+        """The lap of a source's next step. One that went back alone, and is past where it was, rejoins the others."""
+        lap = before[0]
+        if step < before[1]:
+            self.peaks[number] = before[1]
+            return lap + 1
+        if step > self.peaks.get(number, step):
+            del self.peaks[number]
+            others = [position[0] for other, position in self.positions.items() if other != number]
+            if others and max(others) < lap:
+                return lap - 1
+        return lap
 
     @property
     def head(self) -> Group:
@@ -195,8 +212,11 @@ class Track:
     def blocker(self, roster: Roster, forcing: list[Source], now: float) -> int | None:
         """A source that the oldest open group waits for, or None if it is ready."""
         group, last = self.head, self.last
-        if any(s.number in group.parts and group.parts[s.number][FIRST_RECORD] <= s.forced for s in forcing):
-            return None
+        for source in forcing:
+            # Points are written in order, so forcing one forces those before it.
+            for held in (group, self.open.get(self.positions.get(source.number, group.place), group)):
+                if source.number in held.parts and held.parts[source.number][FIRST_RECORD] <= source.forced:
+                    return None
         unfinished = self._unfinished(group, roster, now)
         if last is not None and group.place <= last.place:
             return unfinished

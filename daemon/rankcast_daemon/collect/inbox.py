@@ -103,7 +103,7 @@ class Inbox:
             ledger.attach(source)
         for number, kind, key, body in self._db.execute("SELECT launch, kind, key, body FROM tracks"):
             track = ledger.launches[number].tracks.setdefault(kind, {})[key] = Track(kind, key)
-            positions, expected, last = _unpack(body)
+            positions, expected, last, track.peaks = _unpack(body)
             track.positions, track.expected = {n: tuple(place) for n, place in positions.items()}, set(expected)
             if last is not None:
                 track.last = Group(tuple(last[0]), last[1], None, now, last[2])
@@ -238,4 +238,4 @@ def _has_config(changes: Changes) -> bool:
 
 def _pack_track(track: Track) -> bytes:
     last = track.last and (track.last.place, track.last.reduce, track.last.parts)
-    return _pack((track.positions, list(track.expected), last))
+    return _pack((track.positions, list(track.expected), last, track.peaks))

@@ -9,7 +9,7 @@ from typing import Any
 from rankcast_core import runfolder
 from rankcast_core.errors import FormatError
 from rankcast_core.records import Identity
-from rankcast_daemon.collect.groups import Source, Track
+from rankcast_daemon.collect.groups import FIRST_POINT_SECONDS, Source, Track
 
 RUNNING, CLOSED, INCOMPLETE = "running", "closed", "incomplete"
 
@@ -118,5 +118,6 @@ def choose(launches: Iterable[Launch], identity: Identity, told: int, *, is_orph
     latest = lacking[-1]
     # One of its ranks may have died, and been delivered, before this one got through to the daemon.
     overlaps = any(source.clock > identity.started for source in latest.mains.values())
-    is_open = latest.is_live or latest.status == RUNNING or (latest.status == CLOSED and latest in recent)
+    just_closed = latest.status == CLOSED and abs(latest.started - identity.started) < FIRST_POINT_SECONDS
+    is_open = latest.is_live or latest.status == RUNNING or just_closed
     return latest if overlaps or is_open else None

@@ -88,6 +88,7 @@ class Ledger:
         for tracks in launch.tracks.values():
             for track in tracks.values():
                 track.positions.pop(source.number, None)
+                track.peaks.pop(source.number, None)
         self.changes.sources[source.number], self.changes.needs_snapshot = None, True
 
     def _open_launch(self, identity: Identity, now: float) -> Launch:
@@ -145,7 +146,7 @@ class Ledger:
     @property
     def is_snapshot_due(self) -> bool:
         """A journal of about ten steps makes snapshots cheap, and is quick to replay."""
-        return self.changes.needs_snapshot or self.drift.values > 10 * len(self.sources) * len(self.drift.tracks)
+        return self.changes.needs_snapshot or self.drift.values > 10 * sum(len(t.positions) for t in self.drift.tracks)
 
     def _note(self, launch: Launch, track: Track, group: Group) -> None:
         self.drift.groups[group], self.drift.tracks[track], launch.busy[track] = (launch, track), launch, None
