@@ -83,9 +83,9 @@ class Channel:
         except OSError as error:
             self._no_ring = error
             return
-        if identity.address is None and identity.owner == identity.stream:  # a child opens inside a log call
+        if identity.owner == identity.stream:  # a child opens inside a log call
             # Start the daemon now, so that it outlives a rank that is killed at once. The sender reports any trouble.
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ValueError):
                 locator.locate()
         for counter, count in self._counts.items():
             ring.counters[counter] = count

@@ -59,7 +59,7 @@ def test_steps_may_be_any_whole_number(run):
 
 BAD = [
     (lambda run: run.scalar("k", 5, 0.25), r"'k'.*step is 0.25.*\(key, value, step\)"),
-    (lambda run: run.scalar(0.5, "k", 1), r"key is a float.*\(key, value, step\)"),
+    (lambda run: run.scalar(0.5, "k", 1), r"key is of type float.*\(key, value, step\)"),
     (lambda run: run.scalar("k", 1.0, 2**63), "64 bits"),
     (lambda run: run.scalar("k" * 513, 1.0, 0), "513 characters; use 1 to 512"),
     (lambda run: run.scalar("k", "0.5", 0), r"'k'.*text\(\)"),

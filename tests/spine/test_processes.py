@@ -128,7 +128,7 @@ def test_a_pool_worker_has_one_stream_for_all_its_tasks_even_on_another_host(tmp
 
         if __name__ == "__main__":
             with rankcast.init("run", sinks=["files"]) as run, multiprocessing.get_context("spawn").Pool(1) as pool:
-                carried = pickle.dumps(run).replace(b"spool", b"other")  # a folder that this host lacks
+                carried = pickle.dumps(run).replace(b"\x05spool", b"\x05other")  # a folder that this host lacks
                 print(max(pool.starmap(task, [(carried, step) for step in range(200)])))
                 pool.close()
                 pool.join()
