@@ -123,7 +123,9 @@ class Run(MediaCalls):
     ) -> bool:
         """Log many numbers as one record, each as `scalar` would. A bad value does not cost the others.
 
-        run.scalars({"loss": loss, "lr": lr}, step, prefix="train")     # train/loss, train/lr
+            run.scalars({"loss": loss, "lr": lr}, step, prefix="train")     # train/loss, train/lr
+
+        A nested mapping becomes `outer/inner`.
         """
         if ranks is self._all and reduce is _MEAN and weight is _ONE and prefix is None:
             if (
@@ -161,7 +163,7 @@ class Run(MediaCalls):
             elif isinstance(value, Mapping):
                 flat.add_all(value, f"{_checks.key(key).removesuffix('/')}/" if key else "")
             else:
-                raise InvalidRecord(f"it is a {type(value).__name__}; the order of arguments is (mapping, step)")
+                raise InvalidRecord(f"it is of type {type(value).__name__}; the order of arguments is (mapping, step)")
             _scalars.check_reduce(reduce)
             step, weight, values = _checks.step(step), _scalars.check_weight(weight), flat.values
             if reduce == "each":
@@ -271,9 +273,11 @@ class Run(MediaCalls):
         return False
 
     def update_config(self, mapping: Any) -> None:
-        """Add hyperparameters, or replace them by top-level name. Where ranks disagree, the lowest wins.
+        """Add hyperparameters, or replace them by top-level name.
 
-        run.update_config({"parameters": 1_200_000})
+            run.update_config({"parameters": 1_200_000})
+
+        Where ranks disagree, the lowest wins.
         """
         if self._channel is None:
             return
@@ -288,7 +292,9 @@ class Run(MediaCalls):
     def stats(self) -> Stats:
         """This process's counts so far: the integers `accepted`, `dropped`, `rejected` and `pending`.
 
-        assert run.stats().dropped == 0
+            assert run.stats().dropped == 0
+
+        It does not wait.
         """
         return Stats() if self._channel is None else self._channel.stats()
 
