@@ -36,7 +36,9 @@ def test_an_end_without_close(train, run_dir, ending, status):
     await_empty_spool()
 
 
-@pytest.mark.parametrize("delay", [0, pytest.param(6, marks=pytest.mark.slow)], ids=["at once", "after the daemon has left"])
+@pytest.mark.parametrize(
+    "delay", [0, pytest.param(6, marks=pytest.mark.slow)], ids=["at once", "after the daemon has left"]
+)
 def test_sigterm_to_every_process_and_one_last_record(train, run_dir, delay):
     trainers = [train(rank=rank, world_size=2, sinks=["tensorboard"]) for rank in range(2)]
     for trainer in trainers:

@@ -64,7 +64,7 @@ class Opening:
             if inbox is not None:
                 inbox.close(discard=False)
             self.abandon()
-            if isinstance(error, OSError | ValueError):
+            if isinstance(error, OSError | FormatError) or error is self._found.exception():
                 raise
             raise OSError(f"the inbox in {self._home} cannot be used ({error})") from error
 
