@@ -38,7 +38,7 @@ def main():
     print(
         f"{job.kills.total()} kills in {time.monotonic() - began:.0f} s over {figures['launches']} launches: "
         f"{figures['records']} records in {figures['points']} points match the run folder and TensorBoard "
-        f"({figures['in_doubt']} calls were cut off by a kill)"
+        f"(calls cut off by a kill: {figures['in_doubt']})"
     )
     shutil.rmtree(folder)
 
