@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import rankcast
+from rankcast._arrays import Packing, as_array
 from rankcast._channel import Channel
 from rankcast._run import Run
 from rankcast_core import wire
@@ -20,6 +21,9 @@ from rankcast_core.courier import Courier
 from rankcast_core.records import Identity
 from rankcast_core.ringwriter import RingWriter
 from rankcast_core.spool import Spool, run_tag
+from rankcast_daemon.collect.inbox import Inbox
+from rankcast_daemon.collect.ledger import Ledger
+from rankcast_daemon.collect.notices import Notices
 
 PIXELS = np.arange(48, dtype=np.uint8).reshape(1, 3, 4, 4) * 5
 
@@ -64,8 +68,27 @@ def ring_and_offer(target):
     ring.remove()
 
 
+def inbox(home):
+    """With a snapshot, a journal after it, an event in the outbox and a parcel."""
+    home.mkdir()
+    stored, ledger = Inbox(home), Ledger(Notices("example"))
+    identity = Identity("0" * 32, "0" * 32, "/runs/example", None, 0, 1, None, 1e9, 600.0, {"files": {}}, "/runs/spool")
+    source = ledger.join(identity, 0, 0.0, is_orphan=False)
+    text = Packing(({}, {"text": [as_array(np.frombuffer(b"kept", np.uint8))]}))
+    (stored.files / "parcel").write_bytes(b"".join(text.pieces()))
+    ledger.add_parcel(source, (0, 1e9, "note", "text", None), "parcel", text.size, 0.0)
+    for step in range(3):
+        ledger.add_scalars(source, 0.0, step, 1e9, {"loss": step / 2}, "mean", 1, None)
+        ledger.sweep(0.0, 1e9)
+        source.state = wire.DEAD if step == 2 else wire.OPEN
+        ledger.touch(source)
+        stored.commit(ledger)
+    stored.close(discard=False)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["RANKCAST_SPOOL"] = f"{temporary}/spool"
         run_folder(Path(temporary, "run"), Path(sys.argv[1], "run"))
         ring_and_offer(Path(sys.argv[1]))
+        inbox(Path(sys.argv[1], "inbox"))

@@ -15,6 +15,8 @@ from rankcast_core import wire
 from rankcast_core.convoy import Convoy
 from rankcast_core.endpoint import GivenAddress
 from rankcast_core.link import Link
+from rankcast_core.selfstart import take_home
+from rankcast_core.spool import Spool
 from tests.faults.trainer import await_empty_spool
 from tests.support import jobs
 from tests.support.tensorboard import Reader
@@ -73,3 +75,13 @@ def test_the_offer_and_then_the_rest_of_its_ring_are_delivered(tmp_path):
     assert (curve(history, "loss"), curve(history, "count")) == ([(0, 0.5, 1), (1, 0.25, 1)], [(1, 3, 1)])
     assert history.config == {"lr": 0.1}
     assert np.array_equal(pixels(history), PIXELS)
+
+
+def test_the_inbox_is_drained(tmp_path):
+    spool = Spool.find()
+    take_home(spool, tmp_path).release()
+    shutil.copytree(KEPT / "inbox", spool.home(tmp_path), dirs_exist_ok=True)
+    jobs.cli("drain")
+    history = rankcast.read(tmp_path)
+    assert curve(history, "loss") == [(0, 0.0, 1), (1, 0.5, 1), (2, 1.0, 1)]
+    assert [item.text for item in history.texts("note")] == ["kept"]

@@ -146,3 +146,16 @@ def test_one_daemon_serves_many_runs_under_its_root(tmp_path):
         jobs.wait_for(lambda: not jobs.status(address=daemon.address)["runs"])
     histories = [rankcast.read(tmp_path / "root" / name) for name in ("a", "b/c")]
     assert [(history.scalars("x")[0].value, len(history.media("im"))) for history in histories] == [(0, 1), (1, 1)]
+
+
+def test_records_for_a_wrong_address_can_be_drained_to_the_right_one(tmp_path, spool):
+    script = """
+        import rankcast, sys
+        run = rankcast.init("mistyped", address=sys.argv[1], sinks=["files"])
+        run.scalar("x", 1.0, 0)
+        run.close(timeout=0.1)
+    """
+    assert "rankcast drain mistyped" in jobs.run_script(tmp_path, script, f"ipc://{spool}/nobody").stderr
+    with jobs.daemon(tmp_path / "root") as daemon:
+        jobs.cli("drain", "mistyped", "--address", daemon.address)
+    assert len(rankcast.read(tmp_path / "root/mistyped").scalars("x")) == 1

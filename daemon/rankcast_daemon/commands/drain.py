@@ -18,12 +18,14 @@ HELP = "deliver what dead ranks or a dead daemon left on this host"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run_dir", nargs="?", metavar="RUN_DIR", help="the run as `init` named it (default: all runs)")
+    parser.add_argument("--address", help="send what was meant for a shared daemon here, if its address was wrong")
     parser.add_argument(
         "--timeout", type=float, default=120, metavar="SECONDS", help="give up after this long with no progress (120)"
     )
 
 
 def run(args: argparse.Namespace) -> int:
+    from rankcast_core.endpoint import check_address
     from rankcast_core.spool import Spool, run_tag
     from rankcast_daemon.drain import Drain, Leftovers, find
     from rankcast_daemon.progress import progress
@@ -42,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
         print(f"rankcast drain: {reason}", file=sys.stderr)
         failed = True
     for left in found:
+        if left.address and args.address:
+            left.address = check_address(args.address)
         try:
             with progress(f"Draining {left.run}", left.size) as update:
                 Drain(spool, left, args.timeout, update).run()

@@ -37,10 +37,17 @@ class Scalars:
     """Encodes scalars through one message, which is several times quicker than building one each time."""
 
     def __init__(self) -> None:
-        self._message = event_pb2.Event()
+        self._renew()
+
+    def _renew(self) -> None:
+        # A message keeps the memory of every string that it has held.
+        self._message, self._uses_left = event_pb2.Event(), 4096
         self._value = self._message.summary.value.add()
 
     def encode(self, event: Event) -> bytes:
+        self._uses_left -= 1
+        if not self._uses_left:
+            self._renew()
         message, value = self._message, self._value
         message.wall_time, message.step = event.time, event.step
         value.tag, value.simple_value = _utf8(event.key), event.value
