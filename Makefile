@@ -5,6 +5,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST_ARGS ?= -n 4
 
+# The install is editable, so with this set every daemon and exporter would compile rankcast again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-composer lint chaos bench bench-ranks
 
 demo: $(VENV)/demo.installed

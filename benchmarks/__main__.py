@@ -42,6 +42,7 @@ def result_of(*arguments):
 def keep_peers_offline(scratch):
     os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9", HF_HUB_OFFLINE="1")
     os.environ.update(XDG_CONFIG_HOME=scratch, XDG_DATA_HOME=scratch, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     python("-m", "rerun", "analytics", "disable")
 
 

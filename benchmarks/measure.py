@@ -77,19 +77,24 @@ def calls(names, work, folder):
 
 
 def outside(names, work, folder):
-    """A call on a rank that is not in `ranks`, over an empty method's."""
+    """A call on a rank that is not in `ranks`, over an empty method's with the same parameters or with just three."""
     import rankcast
 
-    class Empty:
+    class Bare:
         def images(self, key, batch, step):
             pass
 
+    namespace = {}
+    keywords = ", ".join(f"{name}=None" for name in rankcast.Run.images.__kwdefaults__)
+    exec(f"class Alike:\n def images(self, key, batch, step, *, {keywords}): pass", namespace)
+
     with rankcast.init(folder / "outside", sinks=["files"], rank=0, world_size=2) as first:
         other = rankcast.init(first.dir, sinks=["files"], rank=1, world_size=2)
-        timers = [timeit.Timer('run.images("x", x, 5)', globals={"run": run, "x": None}) for run in (other, Empty())]
-        ours, empty = np.min([[timer.timeit(50_000) for timer in timers] for _ in range(20)], axis=0)
+        runs = other, namespace["Alike"](), Bare()
+        timers = [timeit.Timer('run.images("x", x, 5)', globals={"run": run, "x": None}) for run in runs]
+        ours, alike, bare = np.min([[timer.timeit(50_000) for timer in timers] for _ in range(20)], axis=0)
         other.close()
-    return {"seconds": ours / 50_000, "ratio": ours / empty}
+    return {"seconds": ours / 50_000, "alike": ours / alike, "bare": ours / bare}
 
 
 def loop(names, work, folder):
@@ -111,18 +116,20 @@ def loop(names, work, folder):
                     subject.time("images", [grids[index // 10]])
         return time.perf_counter() - began, training
 
-    slowdowns, cpu, pairs = [], 0.0, 60 if names[0] in ("rankcast", "own thread") else 6
+    slowdowns, taken, cpu, pairs = [], [], 0.0, {"rankcast": 80, "own thread": 20}.get(names[0], 4)
     for pair in range(pairs):
-        plain = None if pair % 2 else block(False)[0]
+        plain = None if pair % 2 else block(False)
         before = machine.total_cpu_seconds()
         logged, training = block(True)
         logger.settle()
         cpu += machine.total_cpu_seconds() - before - training
-        plain = plain or block(False)[0]
-        slowdowns.append(logged / plain - 1)
+        plain = plain or block(False)
+        slowdowns.append(logged / plain[0] - 1)
+        taken.append(logged / training - plain[0] / plain[1])
     subject.close()
     margin = 2 * statistics.stdev(slowdowns) / pairs**0.5
-    return {"slowdown": statistics.mean(slowdowns), "margin": margin, "cpu_per_step": cpu / pairs / len(rows)}
+    result = {"slowdown": statistics.mean(slowdowns), "margin": margin, "taken": statistics.mean(taken)}
+    return result | {"cpu_per_step": cpu / pairs / len(rows)}
 
 
 def delivery(names, work, folder):

@@ -19,7 +19,7 @@ from benchmarks.work import KEYS
 from rankcast_core import keys, records, wire
 from tests.support import jobs
 
-STEPS = 60
+STEPS = 50
 
 
 class Rank:
@@ -57,7 +57,7 @@ def drive(folder, world_size):
     with zmq.Context() as context:
         context.max_sockets, context.linger, context.rcvtimeo = 2 * world_size, 0, 60_000
         machine.pin(machine.OTHER)
-        with jobs.daemon(folder, "tcp://127.0.0.1:*", "--keys", folder / "keys") as daemon:
+        with jobs.daemon(folder, "tcp://127.0.0.1:*", "--keys", folder / "keys", "--log-level", "error") as daemon:
             machine.pin(machine.TRAINING)
             client = keys.load_client(folder / "keys")
             ranks = [Rank(context, daemon.address, client, rank, world_size) for rank in range(world_size)]
@@ -87,7 +87,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="rankcast-bench-") as name:
         os.environ["RANKCAST_SPOOL"] = f"{name}/spool"
         jobs.cli("keygen", Path(name, "keys"))
-        for world_size in (100, 256, 512, 1024):
+        for world_size in (100, 320, 1024):
             rate, cpu, memory = drive(Path(name), world_size)
             print(
                 f"| {world_size} | {rate:.1f} | {cpu * 1e3:.1f} | {cpu / world_size * 1e6:.0f} | {memory / 1e6:.0f} |"

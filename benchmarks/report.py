@@ -26,10 +26,10 @@ def call_table(results):
 
 def loop_table(results):
     rows = [
-        [name, f"{it['slowdown']:.1%} ± {it['margin']:.1%}", _figure(it["cpu_per_step"] * 1e3)]
+        [name, f"{it['slowdown']:.1%} ± {it['margin']:.1%}", f"{it['taken']:.1%}", _figure(it["cpu_per_step"] * 1e3)]
         for name, it in results["loop"].items()
     ]
-    return _table(["Logger", "Training slower by", "CPU for logging, ms a step"], rows)
+    return _table(["Logger", "Training slower by", "Time between steps", "CPU for logging, ms a step"], rows)
 
 
 def targets(results):
@@ -55,7 +55,9 @@ def targets(results):
     yield "images, paced: over the warm copy", over("rankcast", "warm copy", "images, paced"), "≤", 1.3
     for name in ("SummaryWriter", "wandb"):
         yield f"images, paced: {name} over rankcast", over(name, "rankcast", "images, paced"), "≥", 150
-    yield "a rank outside `ranks`: over an empty method", results["outside"]["ratio"], "≤", 3
+    outside = f"a rank outside `ranks` ({_figure(results['outside']['seconds'] * 1e6)} µs): over an empty method"
+    yield f"{outside} with the same parameters", results["outside"]["alike"], "≤", 3
+    yield f"{outside} with only three", results["outside"]["bare"], "≤", 3
     yield "training loop: slower by, %", 100 * loop["rankcast"]["slowdown"], "≤", 2
     cpu = loop["rankcast"]["cpu_per_step"] / loop["SummaryWriter"]["cpu_per_step"]
     yield "training loop: CPU for logging over SummaryWriter's", cpu, "≤", 0.2

@@ -103,7 +103,7 @@ class Run(MediaCalls):
         if ranks is self._all and reduce is _MEAN and weight is _ONE and type(step) is int and type(key) is str:
             try:
                 number = value.item() if type(value) is self._tensor else value
-                if type(number) is float and -STEP <= step <= STEP and 0 < len(key) <= KEY_CHARACTERS:
+                if type(number) is float and 0 <= step <= STEP and 0 < len(key) <= KEY_CHARACTERS:
                     return self._channel.append(self._pack((SCALAR, step, time(), key, number))) > 0 or self._drop(key)
             except (RuntimeError, ValueError):
                 pass  # the general path says what is wrong
@@ -131,7 +131,7 @@ class Run(MediaCalls):
             if (
                 type(mapping) is dict
                 and type(step) is int
-                and -STEP <= step <= STEP
+                and 0 <= step <= STEP
                 and self._known_keys.issuperset(mapping)
                 and _are_numbers(map(type, mapping.values()))
                 and mapping
@@ -191,7 +191,7 @@ class Run(MediaCalls):
 
     def _repeat(self, key: str, value: Any, step: Any, options: tuple[Any, ...]) -> bool | None:
         recipe = self._recipes.get(key) if type(key) is str else None
-        if recipe is None or type(step) is not int or not -STEP <= step <= STEP:
+        if recipe is None or type(step) is not int or not 0 <= step <= STEP:
             return None
         source = recipe.apply(value, options)
         if source is None:

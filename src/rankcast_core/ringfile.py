@@ -1,7 +1,7 @@
 """Making a ring file whose every page exists.
 
 A sparse mapping on a full `/dev/shm` kills the process with SIGBUS, and the first write to an untouched page costs
-more than the copy itself. So the file is allocated and mapped in before the first log call.
+more than the copy itself. So the file is allocated here, and the sender's first job is `RingWriter.touch`.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def _create(folder: Path, identity: Identity, size: int) -> tuple[Path, Lock, mm
             if lock is None:
                 raise FileExistsError(f"{draft} is in use")
             _allocate(file.fileno(), log_at + size)
-            memory = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
+            memory = mmap.mmap(file.fileno(), 0)
         counters = memoryview(memory)[: ring.COUNTER_BYTES].cast("Q")
         counters[ring.MAGIC], counters[ring.VERSION] = ring.SIGNATURE, ring.FORMAT_VERSION
         counters[ring.IDENTITY_SIZE], counters[ring.LOG_AT] = len(packed), log_at

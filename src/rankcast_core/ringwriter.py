@@ -17,6 +17,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from rankcast_core import ringfile
 from rankcast_core.packing import packer
 from rankcast_core.records import Identity
@@ -63,6 +65,10 @@ class RingWriter(Ring):
         self._spilled = 0
         self._unspilled = 0  # only the reading thread adds to this
         self._disk_retry_at = 0.0
+
+    def touch(self) -> None:
+        """Fault in every page, so that no log call has to. It only reads, and numpy lets go of the GIL for it."""
+        np.frombuffer(self._memory, np.uint8)[:: mmap.PAGESIZE].max()
 
     def append(self, record: bytes, count: int = 1) -> int:
         """Publish a record. Returns the log offset after it, or 0 if there is no room or the ring is closed."""

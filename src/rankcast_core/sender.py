@@ -66,6 +66,7 @@ class Sender:
             self._wake.put(None)
 
     def _run(self, connect: type[Link]) -> None:
+        self._ring.touch()
         link = None
         while not self.finished:
             try:

@@ -98,19 +98,23 @@ class Delivery:
             self._conclude(self._job, now)
         if self._job is not None and self.error is None and now - self._job.began > _SLOW_FOLDER_SECONDS:
             self._set_error(f"it has not answered for {_SLOW_FOLDER_SECONDS:g} s", now)
-        self._follow(now)
+        self._follow(now, urgent)
         if self._job is None and now >= self._retry_at and not self._ledger.changes:
             self._begin(now, urgent)
 
     def _begin(self, now: float, urgent: bool) -> None:
         events, until = self._inbox.unwritten() if self._inbox.outbox_bytes else ([], self._inbox.next_event)
         manifest = progress = None
-        if urgent or now >= self._manifest_at + _MANIFEST_SECONDS or any(e["kind"] == "launch" for e in events):
-            self._manifest_at, manifest = now, self._current_manifest()
+        is_due = now >= self._manifest_at + _MANIFEST_SECONDS
+        if urgent or is_due or any(e["kind"] == "launch" for e in events):
+            manifest = self._current_manifest()
             if until == self._inbox.next_event and (progress := self._ledger.progress()) == self._latest:
                 progress = None
-            if manifest == self._manifest:
+            # While sinks catch up, their backlog changes all the time, and alone is no reason to write early.
+            if manifest == self._manifest or (not is_due and self.is_working and self._has_same_counts(manifest)):
                 manifest = None
+            if is_due or manifest is not None:
+                self._manifest_at = now
         if not events and manifest is None:
             self._add_checkpoint(progress)
             return
@@ -123,6 +127,9 @@ class Delivery:
             return self._folder.append(events, known, preamble)  # with no events too, to see if the file is gone
 
         self._job = _Job(self._scribe.submit(write), now, events, until, manifest, progress)
+
+    def _has_same_counts(self, manifest: dict[str, Any]) -> bool:
+        return self._manifest is not None and self._manifest | {"sinks": manifest["sinks"]} == manifest
 
     def _preamble(self) -> list[dict[str, Any]]:
         launches = [launch for launch in self._ledger.launches.values() if launch.sources and launch.is_announced]
@@ -170,7 +177,7 @@ class Delivery:
             self._checkpoints.append((self.length, progress))
             self._latest = progress
 
-    def _follow(self, now: float) -> None:
+    def _follow(self, now: float, urgent: bool) -> None:
         wanted: dict[str, dict[str, Any]] = {}
         for launch in self._ledger.launches.values():
             wanted |= launch.sinks and launch.sinks | {GALLERY: {}}
@@ -180,7 +187,7 @@ class Delivery:
                 self._start(name)
         for name, exporter in self.exporters.items():
             before = exporter.cursor
-            for stream, text in exporter.poll(time.monotonic(), self.length):
+            for stream, text in exporter.poll(time.monotonic(), self.length, urgent=urgent):
                 self._ledger.notices.post(text.removeprefix("rankcast: ") if stream == "err" else text, stream)
             if exporter.cursor > before:
                 self.moved_at = now

@@ -23,6 +23,7 @@ from rankcast_daemon.collect.changes import Changes, Drift
 from rankcast_daemon.collect.groups import SCALAR, Group, Source, Track
 from rankcast_daemon.collect.launches import Launch
 from rankcast_daemon.collect.ledger import Ledger
+from rankcast_daemon.collect.spares import Spares
 
 VERSION = 1
 DATABASE = "inbox.sqlite"
@@ -71,6 +72,7 @@ class Inbox:
         self.home = home
         self.files = home / "files"
         self.files.mkdir(exist_ok=True)
+        self.spares = Spares(self.files)
         self._db = sqlite3.connect(home / DATABASE, isolation_level="DEFERRED")
         try:
             _check_version(self._db, home)
@@ -159,7 +161,7 @@ class Inbox:
         if is_snapshot:
             ledger.drift = Drift()
         self.next_event, self.outbox_bytes, ledger.changes = next_event, self.outbox_bytes + added, Changes()
-        self.remove_files(changes.unused_files)
+        self.remove_files([name for name in changes.unused_files if not self.spares.keep(name)])
 
     def _store_facts(self, facts: dict[str, Any]) -> None:
         self._db.executemany("REPLACE INTO run VALUES (?, ?)", [(name, _pack(value)) for name, value in facts.items()])

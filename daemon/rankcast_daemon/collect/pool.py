@@ -14,6 +14,8 @@ from typing import Any
 
 import msgpack
 
+from rankcast_daemon import children
+
 _BOOT = "import sys; sys.path[:] = filter(None, sys.path); from rankcast_daemon.collect.worker import main; main()"
 _TRIES = 2
 _JOB_SECONDS = 600.0
@@ -46,7 +48,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=children.environment(),
         )
         assert self.process.stdin
         assert self.process.stdout

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import islice
-from pathlib import Path
 
 from rankcast_core import wire
 from rankcast_core.errors import FormatError
@@ -13,6 +12,7 @@ from rankcast_core.spool import Spool
 from rankcast_daemon.collect import intake
 from rankcast_daemon.collect.groups import Source
 from rankcast_daemon.collect.ledger import Ledger
+from rankcast_daemon.collect.spares import Spares
 from rankcast_daemon.collect.transfer import Transfer
 
 _DROP_NOTICE_SECONDS = 300.0
@@ -21,8 +21,8 @@ _MOST_RECORDS = 8192
 
 
 class Reception:
-    def __init__(self, ledger: Ledger, spool: Spool, files: Path) -> None:
-        self._ledger, self._spool, self._files = ledger, spool, files
+    def __init__(self, ledger: Ledger, spool: Spool, spares: Spares) -> None:
+        self._ledger, self._spool, self._spares = ledger, spool, spares
         self._told_of_drops = float("-inf")
 
     def read_log(self, source: Source, offer: wire.Offer, frames: Sequence[bytes], now: float) -> list[list[int]]:
@@ -39,7 +39,7 @@ class Reception:
                 try:
                     kind, *fields = intake.check(raw, launch.world_size)
                     if kind == PARCEL:
-                        transfer = transfer or Transfer(self._spool, self._files, offer, frames)
+                        transfer = transfer or Transfer(self._spool, self._spares, offer, frames)
                         name = transfer.fetch(offset, *fields[5:])
                         if name is None or not is_next:
                             if transfer.is_spent:

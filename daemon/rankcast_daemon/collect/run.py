@@ -81,7 +81,7 @@ class Run:
         self.due_at = 0.0
         self._host, self._lock, self._scribe, self._inbox = host, lock, scribe, inbox
         self._delivery = Delivery(run_dir, ledger, inbox, scribe, length)
-        self._reception = Reception(ledger, host.spool, inbox.files)
+        self._reception = Reception(ledger, host.spool, inbox.spares)
         self._renders = Renders(ledger, host.pool, run_dir, inbox.files, self.hurry)
         self._unanswered: list[tuple[Source, wire.Offer, list[list[int]], float, Reply]] = []
         self._dismissed: set[int] = set()

@@ -15,9 +15,10 @@ from pathlib import Path
 from rankcast_core import ring, wire
 from rankcast_core.errors import FormatError
 from rankcast_core.spool import Spool, check_room
+from rankcast_daemon.collect.spares import Spares
 
 _LOCAL_BYTES = 32 << 20
-"""Copied for one offer at most, so that a huge tensor does not hold up the loop."""
+"""One offer copies about this much at most, so that a huge tensor does not hold up the loop."""
 _MOST_WANTED = 256
 _SPARE_DISK = 32 << 20
 
@@ -25,9 +26,9 @@ _SPARE_DISK = 32 << 20
 class Transfer:
     """The parcels of one offer. A file that is half there is continued by the next."""
 
-    def __init__(self, spool: Spool, folder: Path, offer: wire.Offer, frames: Sequence[bytes]) -> None:
+    def __init__(self, spool: Spool, spares: Spares, offer: wire.Offer, frames: Sequence[bytes]) -> None:
         self.wanted: list[list[int]] = []
-        self._spool, self._folder, self._stream = spool, folder, offer.stream
+        self._spool, self._spares, self._folder, self._stream = spool, spares, spares.folder, offer.stream
         self._local_left, self._credit = _LOCAL_BYTES, wire.CREDIT_BYTES
         self._chunks: dict[tuple[int, ...], bytes] = {}
         with contextlib.suppress(TypeError):
@@ -74,10 +75,12 @@ class Transfer:
             with contextlib.suppress(OSError):
                 os.link(self._spool.disk / ring.parcel_name(self._stream, number), target, follow_symlinks=False)
                 return size
-        end = min(size, have + self._local_left)
+        end = min(size, have + _LOCAL_BYTES)
         self._local_left -= end - have
-        self._check_room(end - have)
-        with open(os.open(target, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
+        spare = self._spares.take(size) if not have and end == size else None
+        if spare is None:
+            self._check_room(end - have)
+        with open(os.open(spare or target, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
             file.seek(have)
             while have < end:
                 if sys.platform == "linux":
@@ -87,6 +90,8 @@ class Transfer:
                 if not copied:
                     raise FormatError("its file in the spool is cut short")
                 have += copied
+        if spare is not None:
+            spare.rename(target)  # only now, since a parcel of the right size counts as whole
         return have
 
     def _over_the_wire(self, target: Path, have: int, offset: int, number: int, position: int, size: int) -> int:
@@ -105,4 +110,8 @@ class Transfer:
 
     def _check_room(self, size: int) -> None:
         """Leave room for the database and for rendered files, without which the inbox could never empty."""
-        check_room(self._folder, size, spare=_SPARE_DISK, share=1 / 4)
+        try:
+            check_room(self._folder, size, spare=_SPARE_DISK, share=1 / 4)
+        except OSError:
+            self._spares.clear()
+            raise

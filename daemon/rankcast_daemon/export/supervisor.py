@@ -12,6 +12,7 @@ import threading
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from rankcast_daemon import children
 from rankcast_daemon.export.health import Health
 
 # Not `-m`, which would put the working directory, with the user's own `wandb/` or `tensorboard.py`, on the path.
@@ -37,7 +38,7 @@ class _Child:
             stderr=subprocess.DEVNULL,
             bufsize=0,
             start_new_session=True,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=children.environment(),
         )
         assert self.process.stdin
         assert self.process.stdout
@@ -141,12 +142,14 @@ class Exporter:
         self._child, self._busy, self._health.trouble = None, False, None
         self._failed_before = self.failed
 
-    def poll(self, now: float, length: int) -> list[Message]:
-        """`now` is `time.monotonic()`, and `length` the size of `events.jsonl`."""
+    def poll(self, now: float, length: int, *, urgent: bool = False) -> list[Message]:
+        """`now` is `time.monotonic()`, and `length` the size of `events.jsonl`. `urgent` forgoes batching."""
         messages: list[Message] = []
         if now - self._polled > self._report_after:
             self._heard = now  # The job was suspended, and the sink with it.
         self._polled = now
+        if urgent:
+            self._woken = float("-inf")
         if length < self._length:
             self.cursor, self._asked = 0, -1
         self._length = length
