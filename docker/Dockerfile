@@ -21,7 +21,7 @@ COPY --from=build /opt/rankcast /opt/rankcast
 ENV PATH=/opt/rankcast/bin:$PATH RANKCAST_SPOOL=/spool RANKCAST_STATE=/state
 WORKDIR /home/rankcast
 
-# The example job. Your own trainer needs only `pip install rankcast` and the same user id.
+# The example job. Your own trainer needs only rankcast installed, and the same user id.
 FROM base AS trainer
 RUN pip install --no-cache-dir torch
 COPY examples/launchers/train.py /opt/example/train.py

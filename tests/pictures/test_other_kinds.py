@@ -48,7 +48,7 @@ def test_finite_values_are_binned_and_the_rest_counted(values, binned, nonfinite
 
 
 @pytest.mark.parametrize(
-    "bins", [64, np.int64(7), [-9, 0, 1, 9], torch.tensor([-9, 9]), *set(pictures.BIN_METHODS) - {"stone"}]
+    "bins", [64, np.int64(7), [-9, 0, 1, 9], torch.tensor([-9, 9]), *sorted(set(pictures.BIN_METHODS) - {"stone"})]
 )
 def test_pooled_parts_agree_with_numpy(bins):
     run = Recorder()
