@@ -51,7 +51,7 @@ def launch(tmp_path):
 
 def test_torchrun_restarts_a_failed_job_into_one_clean_curve(tmp_path, launch):
     checkpoint = tmp_path / "checkpoint.pt"
-    env = {"PORT": str(free_port())}
+    env = {"PORT": str(free_port()), "PET_LOCAL_ADDR": "127.0.0.1"}
     agent = launch(LAUNCHERS / "torchrun.sh", "run", "--steps", 100, "--checkpoint", checkpoint, env=env)
     jobs.wait_for(lambda: checkpoint.exists() or agent.poll() is not None, 120)
     workers = Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text().split()
