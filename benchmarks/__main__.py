@@ -63,6 +63,7 @@ def run_all(scratch):
         "calls": calls,
         "start": {name: statistics.median(start[name] for start in starts) for name in _STARTS},
         "outside": measure("outside", "rankcast"),
+        "stopped": measure("stopped", "rankcast"),
         "loop": {name: measure("loop", name) for name in ("rankcast", *PEERS)},
         "delivery": {name: measure("delivery", name) for name in ("rankcast", "SummaryWriter")},
         "idle": measure("idle", "rankcast"),

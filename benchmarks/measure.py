@@ -1,12 +1,13 @@
 """The measurements of one logger. Each runs in a process of its own, and checks that every record arrived."""
 
+import contextlib
 import json
 import statistics
 import sys
 import tempfile
 import time
 import timeit
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,26 @@ def outside(names, work, folder):
         ours, alike, bare = np.min([[timer.timeit(50_000) for timer in timers] for _ in range(20)], axis=0)
         other.close()
     return {"seconds": ours / 50_000, "alike": ours / alike, "bare": ours / bare}
+
+
+def stopped(names, work, folder):
+    """Calls while the daemon is suspended, over the same calls while it runs. Eight grids fit the ring."""
+    from tests.support import jobs
+
+    subject, grids, times = Subject(names[0], folder), [work.value("images") for _ in range(8)], defaultdict(list)
+    pid = jobs.daemon_pid(subject.folder)
+    for _ in range(8):
+        for state, context in (("running", contextlib.nullcontext()), ("stopped", jobs.stopped(pid))):
+            with context:
+                times[state, "scalar"] += subject.time("scalar", [0.5] * 500)
+                times[state, "images"] += subject.time("images", grids)
+                if state == "stopped":
+                    times[state, "overflow"] += subject.time("images", grids[:5])[2:]
+            subject.logger.settle()
+    subject.close()
+    median = {case: statistics.median(each) for case, each in times.items()}
+    ratios = {kind: median["stopped", kind] / median["running", kind] for kind in ("scalar", "images")}
+    return ratios | {"overflow": median["stopped", "overflow"]}
 
 
 def loop(names, work, folder):

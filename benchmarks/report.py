@@ -58,6 +58,10 @@ def targets(results):
     outside = f"a rank outside `ranks` ({_figure(results['outside']['seconds'] * 1e6)} µs): over an empty method"
     yield f"{outside} with the same parameters", results["outside"]["alike"], "≤", 3
     yield f"{outside} with only three", results["outside"]["bare"], "≤", 3
+    stopped = results["stopped"]
+    yield "scalar, with the daemon suspended: over the usual", stopped["scalar"], "≤", 1.1
+    overflow = f"{_figure(stopped['overflow'] * 1e3)} ms once the ring is full"
+    yield f"images, with the daemon suspended ({overflow}): over the usual", stopped["images"], "≤", 1.1
     yield "training loop: slower by, %", 100 * loop["rankcast"]["slowdown"], "≤", 2
     cpu = loop["rankcast"]["cpu_per_step"] / loop["SummaryWriter"]["cpu_per_step"]
     yield "training loop: CPU for logging over SummaryWriter's", cpu, "≤", 0.2
