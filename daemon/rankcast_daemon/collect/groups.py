@@ -177,9 +177,9 @@ class Track:
         place = (lap, step, 0)
         if before is not None and before[1] == step and before[0] == lap and self.kind not in ADDITIVE:
             place = (lap, step, before[2] + 1)
-        self.positions[number] = place
         group = self.open.get(place) or self.insert(Group(place, reduce, members, now))
-        if weight != 1 and group.reduce == "mean":
+        self.positions[number] = group.place  # one tuple for all ranks
+        if weight != 1.0 and group.reduce == "mean":
             content = content * weight if weight else 0.0  # an empty shard's NaN must not count
         part = group.parts.get(number)
         if part is None:

@@ -121,16 +121,17 @@ class Ledger:
     def _fold_in(self, source: Source, now: float, record: Any) -> None:
         step, time, values, reduce, weight, members = record
         launch = self.launches[source.launch]
-        tracks, changed, number = launch.tracks.setdefault(SCALAR, {}), self.drift.groups, source.number
+        tracks, changed = launch.tracks.setdefault(SCALAR, {}), self.drift.groups
         self.drift.values += len(values)
         for key, value in values.items():
             track = tracks.get(key) or tracks.setdefault(key, Track(SCALAR, key))
-            before = track.positions.get(number)
-            group = track.add(source, step, time, value + 0.0, weight, reduce, members, now)
+            group = track.add(
+                source, step, time, value if type(value) is float else float(value), weight, reduce, members, now
+            )
             if group not in changed:
                 self._note(launch, track, group)
-            if before is not None and step < before[1]:
-                self._warn_of_going_back(launch, source, key, before[1], step)
+            if track.peaks:
+                self._warn_of_going_back(launch, source, track, step)
 
     def replay(self, journal: Iterable[Any], now: float) -> None:
         """Bring the last snapshot up to date. The events of the points that it names have been made already."""
@@ -165,13 +166,11 @@ class Ledger:
         launch = self._receive(source, step, time)
         tracks = launch.tracks.setdefault(kind, {})
         track = tracks.get(key) or tracks.setdefault(key, Track(kind, key))
-        before = track.positions.get(source.number)
         group = track.add(source, step, time, [[name, size]], 1, "sum", members, now)
         self._note(launch, track, group)
         self.file_uses[name] += 1
         self.held_bytes += size
-        if before is not None and step < before[1]:
-            self._warn_of_going_back(launch, source, key, before[1], step)
+        self._warn_of_going_back(launch, source, track, step)
 
     def _receive(self, source: Source, step: int, time: float) -> Launch:
         launch = self.launches[source.launch]
@@ -184,7 +183,10 @@ class Ledger:
             launch.last_step = step
         return launch
 
-    def _warn_of_going_back(self, launch: Launch, source: Source, key: str, before: int, step: int) -> None:
+    def _warn_of_going_back(self, launch: Launch, source: Source, track: Track, step: int) -> None:
+        key, before = track.key, track.peaks.get(source.number, step)
+        if step >= before:
+            return
         self.notices.once(
             ("backwards", launch.number),
             f"{key!r} went back from step {before} to {step} on rank {source.rank}. These are kept as new points, but "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -125,6 +126,9 @@ class Server:
     def serve(self, until: Callable[[], bool] = lambda: False) -> None:
         """Run until `until`, or until a drain is over. Then close everything."""
         collector, pause = self.collector, 0.0
+        # A step of a thousand ranks makes tens of thousands of short-lived lists, and none of them is in a cycle.
+        gc.freeze()
+        gc.set_threshold(100_000)
         try:
             while not (until() or collector.has_stopped):
                 watched: list[Any] = [self._woken, self._authenticator, *self._routers, *collector.pool.descriptors()]
