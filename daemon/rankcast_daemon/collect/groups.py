@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import heapq
 import math
 import operator
@@ -106,21 +105,8 @@ class Group:
     def ordered_parts(self) -> list[Part]:
         return sorted(self.parts.values(), key=_rank_of)
 
-    def ranks(self) -> int:
-        return len(set(map(_rank_of, self.parts.values())).difference(self.repeaters))
-
     def files(self) -> list[list[Any]]:
         return [file for part in self.parts.values() for file in part[CONTENT]]
-
-    def fold(self) -> tuple[float, float]:
-        """A scalar's value and total weight, reduced in rank order."""
-        parts = self.ordered_parts()
-        step = operator.add if self.reduce in ("mean", "sum") else functools.partial(combine, self.reduce)
-        total = functools.reduce(step, [part[CONTENT] for part in parts])
-        weight = sum([part[WEIGHT] for part in parts])
-        if self.reduce == "mean":
-            return total / weight if weight else math.nan, weight
-        return total, weight
 
 
 def combine(reduce: str, old: Any, new: Any) -> Any:
@@ -293,7 +279,7 @@ class Track:
         return group
 
     def _is_worth_keeping(self, group: Group, world_size: int) -> bool:
-        if group.ranks() < len(group.members or range(world_size)):
+        if len(set(map(_rank_of, group.parts.values()))) < len(group.members or range(world_size)):
             return True
         return self.kind in ADDITIVE and sum(size for _, size in group.files()) <= _KEPT_BYTES
 

@@ -15,7 +15,8 @@ from rankcast_core.records import CONFIG, PARCEL, PARCEL_KINDS, REDUCTIONS, SCAL
 _LONGEST_ARRAY = 1 << 16
 _LARGEST_PARCEL = 2 * limits.RECORD_BYTES
 _are_numbers = frozenset({float, int}).issuperset
-_are_strings = frozenset({str}).issuperset
+_MOST_GOOD_KEYS = 10_000
+_good_keys: set[str] = set()
 
 
 def split(log: bytes | memoryview) -> Iterator[tuple[Any, int]]:
@@ -46,9 +47,7 @@ def check(record: Any, world_size: int) -> list[Any]:
             elif kind == SCALARS:
                 values, reduce, weight, members = rest
                 if (
-                    _are_strings(map(type, values))
-                    and min(map(len, values)) > 0
-                    and max(map(len, values)) <= limits.KEY_CHARACTERS
+                    _are_keys(values)
                     and _are_numbers(map(type, values.values()))
                     and reduce in REDUCTIONS
                     and 0 <= weight < float("inf")
@@ -75,6 +74,16 @@ def check(record: Any, world_size: int) -> list[Any]:
     except (ValueError, TypeError, AttributeError, RecursionError):
         pass
     raise FormatError("it is not a record that this daemon knows; use the same rankcast on both sides")
+
+
+def _are_keys(values: dict[Any, Any]) -> bool:
+    """Every rank sends the same keys at every step, so they are checked once."""
+    if not _good_keys.issuperset(values):
+        if not all(map(_is_key, values)):
+            return False
+        if len(_good_keys) < _MOST_GOOD_KEYS:
+            _good_keys.update(values)
+    return bool(values)
 
 
 def _is_key(key: Any) -> bool:

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from typing import Any
 
 from rankcast_core.events import json_number
-from rankcast_daemon.collect.groups import SCALAR, TIME, Group, Track
+from rankcast_daemon.collect.groups import SCALAR, Group, Track, combine
 
 
 def event(launch: int, track: Track, group: Group) -> dict[str, Any]:
     """A scalar's whole event, or the part of another's that does not come from its renderer."""
-    ranks = group.ranks()
+    contents, weights, _, times, members = zip(*group.ordered_parts(), strict=True)
+    ranks = len(set(members).difference(group.repeaters))
     # An overview finds its step's lines by the text of `launch` and `step`, so those two stay together.
     fields = {"kind": track.kind, "launch": launch, "step": group.step, "key": track.key}
-    fields |= {"time": max([part[TIME] for part in group.parts.values()]), "ranks": ranks}
+    fields |= {"time": max(times), "ranks": ranks}
     if group.revision:
         fields["revision"] = group.revision
     if track.kind == SCALAR:
-        value, weight = group.fold()
+        # Not `sum`, whose rounding differs between Python versions.
+        step = operator.add if group.reduce in ("mean", "sum") else functools.partial(combine, group.reduce)
+        value, weight = functools.reduce(step, contents), functools.reduce(operator.add, weights)
+        if group.reduce == "mean":
+            value = value / weight if weight else math.nan
         fields["value"] = json_number(value)
         if group.reduce != "mean":
             fields["reduce"] = group.reduce

@@ -29,6 +29,7 @@ from rankcast_daemon.settings import Settings
 _Result = TypeVar("_Result")
 
 _BATCH_SECONDS = 0.1
+_MORE, _NOW = int(zmq.SNDMORE), int(zmq.NOBLOCK)  # enums are slow, a thousand times a step
 _COMPLAINT_SECONDS = 10.0
 _REQUEST_BYTES = wire.FRAME_BYTES + wire.CREDIT_BYTES
 
@@ -154,7 +155,7 @@ class Server:
         deadline, guard = time.monotonic() + _BATCH_SECONDS, self._routers[router]
         with contextlib.suppress(zmq.Again):
             while time.monotonic() < deadline:
-                reply = partial(self._send, router, router.recv(zmq.NOBLOCK))
+                reply = partial(self._send, router, router.recv(_NOW))
                 frames, size, more = [], 0, True
                 while more:
                     frame = router.recv(copy=False)
@@ -177,7 +178,7 @@ class Server:
             packed = wire.encode(wire.Refusal("the status of all its runs is too large to send; name one run"))
         elif isinstance(message, wire.Refusal):
             self._complain("refusals", "refused a request", reason=message.reason[:1000])
-        router.send(peer, zmq.SNDMORE)
+        router.send(peer, _MORE)
         router.send(packed)
 
     def _complain(self, kind: str, message: str, **facts: str) -> None:
