@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import rankcast
 from tests.pictures.direct import logged
+from tests.support import jobs
 
 X = torch.rand(4, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 ORDER = r"the order of arguments is \(key, value, step\)"
@@ -109,3 +110,6 @@ def test_an_address_with_no_daemon_is_named_and_the_records_are_kept(tmp_path, s
     assert run.scalar("loss", 1.0, 0)
     with pytest.warns(UserWarning, match=f"no daemon answers at {address}; check the address.*rankcast drain"):
         assert run.close(3).pending == 1
+    with jobs.daemon(tmp_path, address):
+        jobs.wait_for(lambda: not list(spool.glob("*.ring")))
+    assert len(rankcast.read(tmp_path / "run").scalars("loss")) == 1
