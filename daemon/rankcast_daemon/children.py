@@ -1,8 +1,15 @@
-"""The environment of the daemon's own processes: render workers and exporters."""
+"""How the daemon's own processes are started: render workers and exporters."""
 
 from __future__ import annotations
 
 import os
+import sys
+
+
+def command(module: str) -> list[str]:
+    """Not `-m`, which would put the working directory, with a user's `wandb/` or `tensorboard.py`, on the path."""
+    boot = f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
+    return [sys.executable, "-c", boot]
 
 
 def environment() -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgpack
 
-_LONGEST = 1 << 16
+LONGEST = 1 << 16
 _MOST_ITEMS = 1 << 19
 
 
@@ -31,7 +31,7 @@ def unpack(packed: bytes | memoryview, **options: Any) -> Any:
             raise ValueError("it has too many items")
         return items
 
-    longest = min(len(packed), _LONGEST)
+    longest = min(len(packed), LONGEST)
     return msgpack.unpackb(
         packed, max_array_len=longest, max_map_len=longest, list_hook=count, object_hook=count, **options
     )

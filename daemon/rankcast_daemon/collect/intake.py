@@ -8,11 +8,10 @@ from typing import Any
 
 import msgpack
 
-from rankcast_core import limits, wire
+from rankcast_core import limits, packing, wire
 from rankcast_core.errors import FormatError
 from rankcast_core.records import CONFIG, PARCEL, PARCEL_KINDS, REDUCTIONS, SCALAR, SCALARS
 
-_LONGEST_ARRAY = 1 << 16
 _LARGEST_PARCEL = 2 * limits.RECORD_BYTES
 _are_numbers = frozenset({float, int}).issuperset
 _MOST_GOOD_KEYS = 10_000
@@ -24,8 +23,8 @@ def split(log: bytes | memoryview) -> Iterator[tuple[Any, int]]:
     unpacker = msgpack.Unpacker(
         read_size=max(len(log), 64),
         max_buffer_size=wire.FRAME_BYTES,
-        max_array_len=_LONGEST_ARRAY,
-        max_map_len=_LONGEST_ARRAY,
+        max_array_len=packing.LONGEST,
+        max_map_len=packing.LONGEST,
     )
     try:
         unpacker.feed(log)

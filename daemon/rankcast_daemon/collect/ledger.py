@@ -168,8 +168,7 @@ class Ledger:
         track = tracks.get(key) or tracks.setdefault(key, Track(kind, key))
         group = track.add(source, step, time, [[name, size]], 1, "sum", members, now)
         self._note(launch, track, group)
-        self.file_uses[name] += 1
-        self.held_bytes += size
+        self.hold([[name, size]], counted=True)
         self._warn_of_going_back(launch, source, track, step)
 
     def _receive(self, source: Source, step: int, time: float) -> Launch:
@@ -210,8 +209,8 @@ class Ledger:
                 if setter is None or self.config.get(name) != value:
                     self.config[name] = launch.unannounced_config[name] = value
 
-    def fail(self, launch: Launch, key: str, reason: str, count: int = 1) -> None:
-        launch.counts["failed"] += count
+    def fail(self, launch: Launch, key: str, reason: str) -> None:
+        launch.counts["failed"] += 1
         self.changes.launches.add(launch)
         what = repr(key) if key else "a record"
         self.notices.once(("failed", key), f"{what} could not be written and is counted as failed: {reason}")

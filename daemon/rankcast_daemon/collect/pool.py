@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ import msgpack
 
 from rankcast_daemon import children
 
-_BOOT = "import sys; sys.path[:] = filter(None, sys.path); from rankcast_daemon.collect.worker import main; main()"
 _TRIES = 2
 _JOB_SECONDS = 600.0
 _RETRY_SECONDS = 1.0
@@ -44,7 +42,7 @@ class Job:
 class _Worker:
     def __init__(self) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT],
+            children.command("rankcast_daemon.collect.worker"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -7,7 +7,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import threading
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -15,8 +14,6 @@ from typing import Any, Literal, NamedTuple
 from rankcast_daemon import children
 from rankcast_daemon.export.health import Health
 
-# Not `-m`, which would put the working directory, with the user's own `wandb/` or `tensorboard.py`, on the path.
-_BOOT = "import sys; sys.path[:] = filter(None, sys.path); import rankcast_daemon.export.child as c; c.main()"
 _READS_PER_POLL = 16
 
 
@@ -32,7 +29,7 @@ class _Child:
 
     def __init__(self, name: str, run_dir: Path) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, name, str(run_dir)],
+            [*children.command("rankcast_daemon.export.child"), name, str(run_dir)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
