@@ -68,6 +68,7 @@ def run_all(scratch):
         "delivery": {name: measure("delivery", name) for name in ("rankcast", "SummaryWriter")},
         "idle": measure("idle", "rankcast"),
         "scaling": result_of("-m", "benchmarks.scaling"),
+        "rows": [row for name in report.ROW_MODULES for row in result_of("-m", f"benchmarks.{name}", "--json")],
     }
 
 

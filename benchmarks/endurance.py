@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import rankcast
-from rankcast_core.spool import Spool
-from rankcast_daemon.query import RunningDaemon, ask_status
+from rankcast_core.spool.folders import Spool
+from rankcast_daemon.admin.status_client import RunningDaemon, ask_status
 
 STAGES = 20
 KEYS = [f"train/metric_{n}" for n in range(10)]

@@ -120,8 +120,11 @@ class Rankcast(Logger):
     def settle(self):
         assert self.run.flush(600).pending == 0
 
-    def close(self):
+    def finish(self):
         self.run.close()
+
+    def close(self):
+        self.finish()
         return count_event_files(self._folder)
 
 
@@ -150,8 +153,11 @@ class SummaryWriter(Logger):
     def settle(self):
         self._writer.flush()
 
-    def close(self):
+    def finish(self):
         self._writer.close()
+
+    def close(self):
+        self.finish()
         return count_event_files(self._folder)
 
 
@@ -313,8 +319,8 @@ class OwnThread(Logger):
                 self._sink.write([Event(made.kind, 1, now, kind, step, 1, path=path, data=made.data)])
 
     def _render(self, kind, array, step):
-        from rankcast_core.parcel import Parcel
-        from rankcast_daemon.render import render
+        from rankcast_core.protocol.parcel import Parcel
+        from rankcast_daemon.render.kinds import render
 
         if kind == "histogram":
             return render(kind, kind, step, [(0, Parcel({}, {"values": [array]}))])

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import resource
 import time
 from pathlib import Path
 
@@ -41,3 +42,18 @@ def cpu_seconds(process):
 
 def total_cpu_seconds():
     return time.process_time() + sum(map(cpu_seconds, descendants()))
+
+
+def final_cpu_seconds():
+    """Wait for every descendant to end. Unlike `total_cpu_seconds`, this includes those that have."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def thread_seconds(call):
+    began = time.thread_time()
+    call()
+    return time.thread_time() - began

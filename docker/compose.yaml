@@ -1,4 +1,4 @@
-# `docker compose up` in this folder, then open http://127.0.0.1:6006.
+# `docker compose up` in this folder, then open the address that `view` prints, or TensorBoard at http://127.0.0.1:6006.
 name: rankcast
 
 x-service: &service
@@ -23,6 +23,7 @@ services:
       keys: { condition: service_completed_successfully }
     command: [rankcast, daemon, --config, /etc/rankcast/rankcast.toml]
     environment:
+      RANKCAST_WEBHOOK_URL:
       WANDB_API_KEY:
       WANDB_API_KEY_FILE: /run/secrets/wandb_api_key
     secrets: [wandb_api_key]
@@ -43,6 +44,15 @@ services:
     command: [tensorboard, --logdir, /runs, --host, 0.0.0.0, --port, "6006", --samples_per_plugin, images=1000]
     volumes: ["runs:/runs:ro"]
     ports: ["127.0.0.1:6006:6006"]
+    restart: unless-stopped
+    healthcheck: { disable: true }
+
+  # `docker compose logs view` has its address, with a token that is new at each start.
+  view:
+    <<: *service
+    command: [rankcast, view, /runs, --host, 0.0.0.0, --port, "6060"]
+    volumes: ["runs:/runs:ro"]
+    ports: ["127.0.0.1:6060:6060"]
     restart: unless-stopped
     healthcheck: { disable: true }
 
@@ -73,11 +83,7 @@ volumes:
   keys:
   runs:
   state: # inboxes: what the daemon has acknowledged and not yet written must outlive its container
-  spool: # rings, in shared memory
-    driver_opts:
-      type: tmpfs
-      device: tmpfs
-      o: size=2g,uid=1000,gid=1000,mode=0700
+  spool: # rings. Not a tmpfs, which Docker clears when the last container that uses it stops
 
 secrets:
   wandb_api_key:

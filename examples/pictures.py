@@ -35,6 +35,8 @@ def photographs():
 
 def log_grids(run, x):
     run.images("grid", x * 2 - 1, STEP, value_range=(-1, 1), captions=NAMES)
+    mean, std = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
+    run.images("normalised", (x - mean[:, None, None]) / std[:, None, None], STEP, mean=mean, std=std)
     run.images("mixed", [data.coins()[::2, ::2], x[1], data.logo()[::4, ::4]], STEP, pad_value=1)
     run.images("channels", x[2:], STEP, mode="channels", scale=0.75)
     views = torch.stack([x.rot90(turns, (2, 3)) for turns in range(4)], dim=-1).permute(0, 2, 3, 4, 1)
@@ -105,6 +107,29 @@ def log_coins(run):
     )
 
 
+def log_objects(run):
+    """The boxes and the joints are made up for these photographs."""
+    truth = {"boxes": [[0.48, 0.4, 0.41, 0.71], [0.63, 0.5, 0.17, 0.66]], "labels": [2, 1]}
+    guess = {"boxes": [[0.46, 0.43, 0.48, 0.68], [0.62, 0.54, 0.2, 0.54]], "labels": [2, 1], "scores": [0.93, 0.61]}
+    yolo = {"box_format": "cxcywh", "box_units": "relative", "class_names": ["fork", "spoon", "cup"]}
+    run.images("detection", data.coffee(), STEP, boxes=guess, target_boxes=truth, **yolo)
+
+    joints = [[204, 101, 2], [247, 104, 2], [224, 127, 2], [222, 225, 1], [95, 265, 2], [325, 270, 2], [0, 0, 0]]
+    bones = [(0, 2), (1, 2), (2, 3), (3, 4), (3, 5), (5, 6)]
+    run.images("pose", data.astronaut(), STEP, keypoints=[joints], skeleton=bones)
+
+
+def log_volume(run):
+    """A synthetic scan in Hounsfield units: bone around tissue, with a bright spot."""
+    d, h, w = np.ogrid[-1:1:48j, -1:1:64j, -1:1:56j]
+    radius, spot = np.sqrt(d**2 + h**2 + w**2), np.sqrt((d - 0.1) ** 2 + (h + 0.15) ** 2 + w**2)
+    tissue = np.select([spot < 0.3, radius < 0.8], [2, 1])
+    scan = np.select([tissue == 2, tissue == 1, radius < 0.9], [250, 40, 900], -1000)
+    window = {"layout": "DHW", "value_range": (-200, 400), "scale": 2}
+    run.images("volume", scan, STEP, planes=[8, 16, 24, 32], captions="scan", **window)
+    run.segmentation("organs", scan, STEP, target=tissue, class_names=["background", "tissue", "lesion"], **window)
+
+
 def log_the_rest(run, x):
     figure = Figure(figsize=(5, 2.6), layout="constrained")
     axes = figure.subplots()
@@ -118,6 +143,8 @@ def log_the_rest(run, x):
     time = torch.arange(8000) / 16000
     notes = [torch.sin(2 * torch.pi * pitch * time) * torch.exp(-6 * time) / 2 for pitch in (262, 330, 392)]
     run.audio("chime", torch.cat(notes), STEP, sample_rate=16000)
+    spectrum = torch.stft(torch.cat(notes), 1024, 128, window=torch.hann_window(1024), return_complex=True)
+    run.images("spectrogram", spectrum[:48].abs().log1p(), STEP, mode="heatmap", origin="lower", scale=3)
 
     stem = nn.Sequential(nn.Conv2d(3, 16, 3, stride=2), nn.BatchNorm2d(16), nn.ReLU())
     run.graph(nn.Sequential(stem, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, len(NAMES))), x)
@@ -129,6 +156,8 @@ def log_everything(run):
     log_stereo(run)
     log_video(run, x)
     log_coins(run)
+    log_objects(run)
+    log_volume(run)
     log_the_rest(run, x)
     run.overview("overview", STEP, keys=["disparity", "segmentation", "boxes", "pan", "figure"])
 

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("browser", "gpu", "shared_daemon", "sinks", "trainers")]
+pytest_plugins.append("tests.support.released")
+
 INHERITED = ("RANKCAST_", "WANDB_", "SLURM_", "OMPI_", "PMI_", "TORCHELASTIC_")
 
 

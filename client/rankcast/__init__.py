@@ -5,14 +5,15 @@
     run.images("train/input", batch, step)    # one copy here; rendered by the daemon
     run.close()
 
-`Run` has the log calls, `Schedule` says when to make them, and `read` gives a run back.
+`Run` has the log calls, `Schedule` says when to make them, and `read` gives a run back, or `read_runs` many.
 """
 
-from rankcast._init import init
-from rankcast._read import read
-from rankcast._run import Run
-from rankcast._schedule import Schedule
+from rankcast._api.init import init
+from rankcast._api.read import read
+from rankcast._api.run import Run
+from rankcast._api.runs import read_runs
+from rankcast._api.schedule import Schedule
 from rankcast_core import __version__
 from rankcast_core.errors import InvalidRecord
 
-__all__ = ["InvalidRecord", "Run", "Schedule", "__version__", "init", "read"]
+__all__ = ["InvalidRecord", "Run", "Schedule", "__version__", "init", "read", "read_runs"]

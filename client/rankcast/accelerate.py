@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rankcast import _adapting
-from rankcast._late import LateRun
-from rankcast._run import Run
+from rankcast._adapters import arguments, table_arguments
+from rankcast._adapters.contained import contained
+from rankcast._adapters.lazy_run import LazyRun
+from rankcast._api.run import Run
 
 try:
     from accelerate.tracking import GeneralTracker  # type: ignore[import-untyped]
 except ImportError as error:
-    raise _adapting.missing("accelerate", error) from error
+    raise arguments.missing("accelerate", error) from error
 
 __all__ = ["RankcastTracker"]
 
@@ -33,9 +34,9 @@ class RankcastTracker(GeneralTracker):  # type: ignore[misc]
     main_process_only = False
 
     def __init__(self, run_dir: str | os.PathLike[str], **init_options: Any) -> None:
-        self._run = LateRun(run_dir, init_options)
-        self._run._open()  # here, because no other method is called on every rank
-        self._steps = _adapting.Steps()
+        self._run = LazyRun(run_dir, init_options)
+        self._run.open()  # here, because no other method is called on every rank
+        self._steps = arguments.Steps()
         super().__init__()
 
     @property
@@ -47,16 +48,18 @@ class RankcastTracker(GeneralTracker):  # type: ignore[misc]
         """Add hyperparameters: `tracker.store_init_configuration({"lr": 3e-4})`."""
         self._run.update_config(values)
 
+    @contained
     def log(self, values: Mapping[str, Any], step: int | None = None, **kwargs: Any) -> None:
         """Log numbers, nested mappings of them, and text. `kwargs` are the options of `Run.scalars`.
 
-        Without a step, each key goes on from its last one.
+        Without a step, each key goes on from its last one. A key's second value at a step is a second point, unless
+        `reduce` or `weight` is given.
 
             tracker.log({"loss": loss, "sample": "a red bus"}, step=10)
         """
-        for at, group in self._steps.split(values, step):
-            _adapting.log_values(self._run, group, at, **{"ranks": 0} | kwargs)
+        self._steps.log(self._run, values, step, **{"ranks": 0} | kwargs)
 
+    @contained
     def log_images(self, values: Mapping[str, Any], step: int | None = None, **kwargs: Any) -> None:
         """Log a grid per key, from N,C,H,W or a list of images. `kwargs` are the options of `Run.images`.
 
@@ -68,6 +71,23 @@ class RankcastTracker(GeneralTracker):  # type: ignore[misc]
             kwargs["layout"] = kwargs.pop("dataformats")
         for key, batch in values.items():
             self._run.images(key, batch, self._steps.of(key, step), **kwargs)
+
+    @contained
+    def log_table(
+        self,
+        table_name: str,
+        columns: Sequence[Any] | None = None,
+        data: Any = None,
+        dataframe: Any = None,
+        step: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Log `columns` and rows of `data`, or a `dataframe`, as the W&B tracker does. `kwargs` may have `ranks`.
+
+        accelerator.get_tracker("rankcast").log_table("samples", ["prompt", "answer"], [["2+2", "4"]], step=10)
+        """
+        table = table_arguments.table_of(columns, data, dataframe)
+        self._run.table(table_name, table, self._steps.of(table_name, step), ranks=kwargs.get("ranks", 0))
 
     def finish(self) -> None:
         """Close the run. `accelerator.end_training()` calls it."""

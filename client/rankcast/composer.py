@@ -6,12 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rankcast import _adapting
-from rankcast._late import LateRun
-from rankcast._media import ClassNames, ValueRange
-from rankcast._run import Run
-from rankcast._schedule import Schedule
-from rankcast._warnings import Once
+from rankcast._adapters import arguments, table_arguments
+from rankcast._adapters.contained import contained
+from rankcast._adapters.lazy_run import LazyRun
+from rankcast._api.run import Run
+from rankcast._api.schedule import Schedule
+from rankcast._api.types import ClassNames, PerChannel, ValueRange
+from rankcast._process.warn import Once
 
 try:
     import torch
@@ -19,7 +20,7 @@ try:
     from composer.loggers import LoggerDestination
     from composer.utils import dist
 except ImportError as error:
-    raise _adapting.missing("composer", error) from error
+    raise arguments.missing("composer", error) from error
 
 __all__ = ["ImageVisualizer", "RankcastLogger"]
 
@@ -37,9 +38,9 @@ class RankcastLogger(LoggerDestination):  # type: ignore[misc]
     """
 
     def __init__(self, run_dir: str | os.PathLike[str] = "runs/{run_name}", **init_options: Any) -> None:
-        self._run = LateRun(run_dir, init_options)
+        self._run = LazyRun(run_dir, init_options)
         self._pattern = self._run.dir
-        self._steps = _adapting.Steps()
+        self._steps = arguments.Steps()
         self._logged_step: int | None = None
         """The batch being trained, if an earlier launch has logged it."""
         self._has_trained = False
@@ -51,24 +52,24 @@ class RankcastLogger(LoggerDestination):  # type: ignore[misc]
 
     def init(self, state: Any, logger: Any) -> None:
         self._run.dir = type(self._pattern)(str(self._pattern).replace("{run_name}", str(state.run_name)))
-        self._run._settle(dist.get_global_rank(), dist.get_world_size())
+        self._run.set_ranks(dist.get_global_rank(), dist.get_world_size())
         self._has_trained = False
 
     def after_load(self, state: Any, logger: Any) -> None:
         if int(state.timestamp.batch):
-            self._run._only_add()  # the checkpoint may have been loaded just to be evaluated
+            self._run.only_add()  # the checkpoint may have been loaded just to be evaluated
 
     def eval_standalone_start(self, state: Any, logger: Any) -> None:
-        self._run._only_add()
+        self._run.only_add()
 
     def fit_start(self, state: Any, logger: Any) -> None:
         step = int(state.timestamp.batch)
         resumes, self._has_trained = step > 0 and not self._has_trained, True
-        # A checkpoint's step holds both the evaluation before it and the batch after it. To keep the evaluation, the
-        # step is not superseded, and the batch is not logged a second time.
-        if resumes and self._run._first_step is None and (self._run._last_step() or 0) > step:
+        # Composer logs the evaluation before a checkpoint and the batch after it at the same step. To keep that
+        # evaluation, only later steps are superseded, and the batch is skipped if the earlier launch logged it.
+        if resumes and self._run.given_step is None and (self._run.last_step() or 0) > step:
             self._logged_step = step
-        self._run._begin(step + 1 if resumes else None)
+        self._run.begin(step + 1 if resumes else None)
 
     def run_event(self, event: Any, state: Any, logger: Any) -> None:
         if event in (Event.BATCH_END, Event.FIT_END):
@@ -87,20 +88,21 @@ class RankcastLogger(LoggerDestination):  # type: ignore[misc]
         """Add hyperparameters: `logger.log_hyperparameters({"lr": 3e-4})`."""
         self._run.update_config(hyperparameters)
 
+    @contained
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Log numbers and text: `logger.log_metrics({"loss": loss}, step)`."""
         if self._is_new(step):
-            for at, group in self._steps.split(metrics, step):
-                _adapting.log_values(self._run, group, at)
+            self._steps.log(self._run, metrics, step)
 
+    @contained
     def log_table(
         self, columns: Sequence[str], rows: Sequence[Sequence[Any]], name: str = "Table", step: int | None = None
     ) -> None:
-        """Log rank 0's table as Markdown text: `logger.log_table(["prompt", "answer"], [["2+2", "4"]], "samples")`."""
+        """Log rank 0's table: `logger.log_table(["prompt", "answer"], [["2+2", "4"]], "samples")`."""
         if self._is_new(step) and self._run.rank == 0:
-            lines = [" | ".join(map(_cell, row)) for row in (columns, ["---"] * len(columns), *rows)]
-            self._run.text(name, "\n".join(f"| {line} |" for line in lines), self._steps.of(name, step))
+            table_arguments.log_with_text(self._run, name, columns, rows, self._steps.of(name, step))
 
+    @contained
     def log_images(
         self,
         images: Any,
@@ -127,11 +129,7 @@ class RankcastLogger(LoggerDestination):  # type: ignore[misc]
         first = images[0] if isinstance(images, Sequence) and images else images
         if (axes := getattr(first, "ndim", 0)) in (3, 4):
             options.setdefault("layout", ("NHWC" if channels_last else "NCHW")[-axes:])
-        step = self._steps.of(name, step)
-        if masks:
-            _adapting.log_masks(self._run, name, images, step, masks, class_names=mask_class_labels, **options)
-        else:
-            self._run.images(name, images, step, **options)
+        arguments.log_images(self._run, name, images, self._steps.of(name, step), masks, mask_class_labels, **options)
 
 
 class ImageVisualizer(Callback):  # type: ignore[misc]
@@ -149,12 +147,17 @@ class ImageVisualizer(Callback):  # type: ignore[misc]
         channels_last: Images are N,H,W,C, and so are scores. Otherwise N,C,H,W. Three axes are N,H,W.
         input_key: Picks the images from a batch: an index, a name, a function, or a getter and setter pair.
         target_key: Picks the targets in the same way.
-        value_range: As in `Run.images`. Give "image" for normalised inputs.
+        value_range: As in `Run.images`.
+        mean: With `std`, the normalisation to undo, as in `Run.images`. Other destinations get the images as they are.
+        std: For each channel, or one for all.
         class_names: For the legend: a list, or a mapping from id to name.
 
     Raises:
         ValueError: The mode or the interval is not one of those.
     """
+
+    mean: PerChannel = None  # for an older pickle
+    std: PerChannel = None
 
     def __init__(
         self,
@@ -167,6 +170,8 @@ class ImageVisualizer(Callback):  # type: ignore[misc]
         *,
         value_range: ValueRange = None,
         class_names: ClassNames = None,
+        mean: PerChannel = None,
+        std: PerChannel = None,
     ) -> None:
         if str(mode).lower() not in ("input", "segmentation"):
             raise ValueError(f"mode is {mode!r}; use 'input' or 'segmentation'")
@@ -177,6 +182,7 @@ class ImageVisualizer(Callback):  # type: ignore[misc]
         self.mode, self.num_images, self.channels_last = mode.lower(), num_images, channels_last
         self.input_key, self.target_key = input_key, target_key
         self.value_range, self.class_names = value_range, class_names
+        self.mean, self.std = mean, std
         self._first_label: str | None = None
         self._eval_key: str | None = None
         self._once = Once()
@@ -201,18 +207,23 @@ class ImageVisualizer(Callback):  # type: ignore[misc]
         try:
             images, masks = self._pick(state)
         except Exception as error:
-            cause = f"{error!r:.200}; check input_key and target_key"
-            self._once.warn(key, cause, f"{key!r} was not logged: {cause}.")
+            self._warn(key, f"{error!r:.200}; check input_key and target_key")
             return
         step = int(state.timestamp.batch)
         for destination in logger.destinations:
             if isinstance(destination, RankcastLogger):
-                names, span = self.class_names, self.value_range
-                destination.log_images(images, key, self.channels_last, step, masks, names, value_range=span)
+                options: dict[str, Any] = {"value_range": self.value_range, "mean": self.mean, "std": self.std}
+                destination.log_images(images, key, self.channels_last, step, masks, self.class_names, **options)
             elif type(destination).log_images is not LoggerDestination.log_images:
-                plain = images.float() if images.is_floating_point() else images
-                ids = masks and _as_ids(masks, -1 if self.channels_last else 1)
-                destination.log_images(plain.cpu().numpy(), key, self.channels_last, step, ids, None, True)
+                try:
+                    plain = images.float() if images.is_floating_point() else images
+                    ids = masks and _as_ids(masks, -1 if self.channels_last else 1)
+                    destination.log_images(plain.cpu().numpy(), key, self.channels_last, step, ids, None, True)
+                except Exception as error:
+                    self._warn(key, f"{type(destination).__name__} raised {error!r:.200}; check that logger")
+
+    def _warn(self, key: str, cause: str) -> None:
+        self._once.warn(key, cause, f"{key!r} was not logged: {cause}.")
 
     def _pick(self, state: Any) -> tuple[torch.Tensor, dict[str, torch.Tensor] | None]:
         """Views of the batch, which must not be written to."""
@@ -230,7 +241,7 @@ class ImageVisualizer(Callback):  # type: ignore[misc]
 
 
 def _main_output(outputs: Any) -> Any:
-    """Of a model that also returns a loss or an auxiliary head."""
+    """The scores, among the outputs of a model that also returns a loss or an auxiliary head."""
     items = outputs.values() if isinstance(outputs, Mapping) else outputs
     return next(item for item in items if getattr(item, "ndim", 0) >= 3)
 
@@ -245,11 +256,7 @@ def _as_ids(masks: Mapping[str, torch.Tensor], axis: int) -> dict[str, Any]:
             ids = mask.argmax(axis)
         else:
             ids = mask.squeeze(axis) if mask.ndim == 4 else mask
-            if ids.is_floating_point():
+            if ids.is_floating_point() and not (classes > 2 and torch.equal(ids, ids.round())):
                 ids = ids > (0.5 if ids.min() >= 0 and ids.max() <= 1 else 0)
         found[name] = ids.long().masked_fill(ids < 0, classes).cpu().numpy()
     return found
-
-
-def _cell(value: Any) -> str:
-    return " ".join(str(value).replace("\\", "\\\\").replace("|", "\\|").splitlines())

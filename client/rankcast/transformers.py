@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rankcast import _adapting
-from rankcast._late import LateRun, check_options
-from rankcast._run import Run
-from rankcast_core import runfolder
+from rankcast._adapters import arguments
+from rankcast._adapters.contained import contained
+from rankcast._adapters.lazy_run import LazyRun, check_options
+from rankcast._api.run import Run
+from rankcast_core.runfolder import layout
 
 try:
     from transformers import TrainerCallback
 except ImportError as error:
-    raise _adapting.missing("transformers", error) from error
+    raise arguments.missing("transformers", error) from error
 
 __all__ = ["RankcastCallback"]
 
@@ -35,7 +36,7 @@ class RankcastCallback(TrainerCallback):
     def __init__(self, run_dir: str | os.PathLike[str] | None = None, **init_options: Any) -> None:
         check_options("rankcast" if run_dir is None else run_dir, init_options)
         self._run_dir, self._options = run_dir, init_options
-        self._run = None if run_dir is None else LateRun(run_dir, init_options)
+        self._run = None if run_dir is None else LazyRun(run_dir, init_options)
         self._trials = 0
 
     @property
@@ -48,19 +49,23 @@ class RankcastCallback(TrainerCallback):
     def _folder(self, args: Any) -> Path:
         return Path(args.output_dir, "rankcast") if self._run_dir is None else Path(self._run_dir)
 
-    def _attach(self, args: Any, model: Any, *, trains: bool) -> LateRun:
-        run = self._run = self._run or LateRun(self._folder(args), self._options)
-        if run._place is None:
-            run._settle(args.process_index, args.world_size)
+    def _attach(self, args: Any, model: Any, *, trains: bool) -> LazyRun:
+        run = self._run = self._run or LazyRun(self._folder(args), self._options)
+        if run.framework_ranks is None:
+            run.set_ranks(args.process_index, args.world_size)
             if not trains:
-                run._only_add()
-            config = getattr(model, "config", None)
-            described = {"model_config": config.to_dict()} if config is not None and hasattr(config, "to_dict") else {}
-            run.update_config(args.to_dict() | described)
+                run.only_add()
+            self._describe(args, model)
         return run
 
+    @contained
+    def _describe(self, args: Any, model: Any) -> None:
+        self.run.update_config(args.to_dict())
+        if (config := getattr(model, "config", None)) is not None and hasattr(config, "to_dict"):
+            self.run.update_config({"model_config": config.to_dict()})
+
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._run = self._run or LateRun(self._folder(args), self._options)
+        self._run = self._run or LazyRun(self._folder(args), self._options)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.is_hyper_param_search:
@@ -68,17 +73,19 @@ class RankcastCallback(TrainerCallback):
                 self._run.close()
             # Only rank 0 is sure to know a trial's name.
             name = state.trial_name if args.world_size == 1 else None
-            name = runfolder.key_folder((name or f"trial-{self._trials}").replace("/", "_")).name
-            self._run = LateRun(self._folder(args) / name, self._options)
+            name = layout.key_folder((name or f"trial-{self._trials}").replace("/", "_")).name
+            self._run = LazyRun(self._folder(args) / name, self._options)
             self._trials += 1
         # A checkpoint is saved after its step's metrics are logged.
         run = self._attach(args, kwargs.get("model"), trains=True)
-        run._begin(state.global_step + 1 if state.global_step else None)
+        run.begin(state.global_step + 1 if state.global_step else None)
 
+    @contained
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
-        # The trainer has already reduced these over the ranks. The others open the run so that nobody awaits them.
-        run = self._attach(args, kwargs.get("model"), trains=False)._open()
-        _adapting.log_values(run, _grouped(logs or {}), state.global_step, ranks=0)
+        # Already reduced over the ranks, so rank 0 logs them. Every rank opens the run, or the daemon would wait.
+        run = self._attach(args, kwargs.get("model"), trains=False)
+        run.open()
+        arguments.log_values(run, _grouped(logs or {}), state.global_step, ranks=0)
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any = None, **kwargs: Any) -> None:
         self.on_log(args, state, control, metrics, **kwargs)
@@ -92,6 +99,6 @@ class RankcastCallback(TrainerCallback):
 def _grouped(logs: Mapping[str, Any]) -> dict[str, Any]:
     """Under the names that the trainer's own TensorBoard and W&B callbacks use."""
     return {
-        key.replace("_", "/", 1) if key.startswith(("eval_", "test_")) else f"train/{key}": value
+        key.replace("_", "/", 1) if str(key).startswith(("eval_", "test_")) else f"train/{key}": value
         for key, value in logs.items()
     }

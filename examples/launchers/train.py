@@ -6,6 +6,8 @@ torchrun --nproc-per-node=2 train.py runs/example
 
 import argparse
 import os
+import signal
+import sys
 from pathlib import Path
 
 import torch
@@ -62,6 +64,9 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--checkpoint", type=Path, help="a file that every rank can read, for restarts")
     args = parser.parse_args()
+
+    # Python's own answer to SIGTERM is to die at once. This leaves the `with`, which waits for the sinks.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
     # This part is for torch's process group. rankcast reads these launchers' variables by itself.
     for rank, size in [

@@ -27,8 +27,11 @@ def main():
     print(f"seed {args.seed}, in {folder}, which is kept if the check fails", flush=True)
     began, rng = time.monotonic(), random.Random(args.seed)
     with Job(folder, remote=args.remote) as job:
-        for target in [*range(50, args.kills, 50), args.kills]:
+        job.start_evaluator()
+        for target in sorted({*range(50, args.kills, 50), args.kills // 2, args.kills}):
             job.rampage(rng, target)
+            if target == args.kills // 2:  # so that the daemon also comes and goes with the launches
+                job.stop_evaluator()
             print(f"{time.monotonic() - began:4.0f} s  kills: {dict(job.kills)}", flush=True)
         job.finish()
     try:

@@ -11,6 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankcast_core.runfolder import layout
 from tests.chaos import plan
 from tests.support import jobs
 
@@ -47,6 +48,9 @@ class Job:
         self._log = open(folder / "output.txt", "ab")  # noqa: SIM115
         self._shared = None
         self._spared = None
+        self._evaluator = None
+        self.evaluated_until = 0
+        """The last launch that began while the evaluator ran. The evaluator is launch 1, if there is one."""
 
     def __enter__(self):
         if self.address:
@@ -54,7 +58,7 @@ class Job:
         return self
 
     def __exit__(self, *_):
-        for process in filter(None, [*self.ranks, self._shared]):
+        for process in filter(None, [*self.ranks, self._shared, self._evaluator]):
             process.kill()
             process.wait()
         if not self.address and (report := self.status()):
@@ -79,7 +83,7 @@ class Job:
 
     def launch(self, rewind=0):
         """Go on after the last launch's last step, or resume `rewind` steps before that."""
-        number = len(self.launches) + 1
+        number = len(self.launches) + 1 + bool(self._evaluator)
         first = max(self.launches[-1].last_step() + 1 - rewind, 0) if self.launches else 0
         journals = [self.folder / f"journal-{number}-{rank}" for rank in range(plan.RANKS)]
         launch = Launch(number, first, first if rewind else None, journals)
@@ -91,6 +95,24 @@ class Job:
             env = {"RANKCAST_ADDRESS": self.address or ""}
             self.ranks.append(self._python("tests.chaos.rank", json.dumps(order), env=env, stdin=subprocess.PIPE))
         return launch
+
+    def start_evaluator(self):
+        """Call before the first launch."""
+        run, env = "run" if self.address else self.run_dir, {"RANKCAST_ADDRESS": self.address or ""}
+        self._evaluator = self._python(
+            "tests.chaos.evaluator", run, self.folder / "evaluated", env=env, stdin=subprocess.PIPE
+        )
+        jobs.wait_for(lambda: self._launches_known() == 1)
+
+    def stop_evaluator(self):
+        """It logs once more after the daemon has heard of every launch so far, so all of those must spare it."""
+        self.evaluated_until = self.launches[-1].number
+        jobs.wait_for(lambda: self._launches_known() == self.evaluated_until)
+        self._evaluator.stdin.close()
+        assert self._evaluator.wait(160) == 0
+
+    def _launches_known(self):
+        return len(layout.read_manifest(self.run_dir)["launches"])
 
     def ask_to_close(self):
         for process in self.ranks:

@@ -9,13 +9,17 @@ import os
 import numpy as np
 
 RANKS = 4
+TOKENS = 4096
+"""In a step. The key "tokens" counts in these."""
 ASKED, ACCEPTED, REFUSED = b"?", b"y", b"n"
 
 
 def calls(first_step):
-    """The (key, step) of a rank's log calls, in order and without end."""
+    """The key and training step of a rank's log calls, in order and without end."""
     for step in itertools.count(first_step):
         yield "loss", step
+        if step % 2:
+            yield "tokens", step
         if step // 50 % 2:  # stretches of scalars alone, which the inbox stores in another way
             continue
         if step % 5 == 0:

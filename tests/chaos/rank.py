@@ -21,7 +21,10 @@ def main(run_dir, journals, launch, rank, first_step, resume_step):
         if key == "loss":
             if step > first_step and select.select([sys.stdin], [], [], 0.03)[0]:
                 break
-            journal.record(run.scalar, key, plan.number(launch, rank, step), step)
+            value = plan.number(launch, rank, step)
+            journal.record(run.scalars, {key: value, "minus": -value}, step)
+        elif key == "tokens":
+            journal.record(run.scalar, key, plan.number(launch, rank, step), step * plan.TOKENS)
         elif key == "tiles":
             batch = plan.tile(launch, rank, step)[None]
             journal.record(run.images, key, batch, step, ranks="all", layout="NHWC", nrow=4, padding=0, scale=1)

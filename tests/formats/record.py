@@ -8,22 +8,25 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 
 import rankcast
-from rankcast._arrays import Packing, as_array
-from rankcast._channel import Channel
-from rankcast._run import Run
-from rankcast_core import wire
-from rankcast_core.courier import Courier
-from rankcast_core.records import Identity
-from rankcast_core.ringwriter import RingWriter
-from rankcast_core.spool import Spool, run_tag
-from rankcast_daemon.collect.inbox import Inbox
-from rankcast_daemon.collect.ledger import Ledger
-from rankcast_daemon.collect.notices import Notices
+from rankcast._api.recorder import Recorder
+from rankcast._api.run import Run
+from rankcast._encode.arrays import ParcelLayout, as_array
+from rankcast._stream.stream import Stream
+from rankcast_core.io import processes
+from rankcast_core.protocol import wire
+from rankcast_core.protocol.records import Identity, ParcelRecord, ScalarsRecord
+from rankcast_core.spool.folders import Spool, run_tag
+from rankcast_core.spool.ring_writer import RingWriter
+from rankcast_core.transport.ring_upload import RingUpload
+from rankcast_daemon.aggregate.notices import Notices
+from rankcast_daemon.aggregate.run_state import RunState
+from rankcast_daemon.store.inbox import Inbox
 
 PIXELS = np.arange(48, dtype=np.uint8).reshape(1, 3, 4, 4) * 5
 
@@ -44,6 +47,8 @@ def run_folder(scratch, target):
     zero.histogram("weights", np.array([0.0, 1.0, 1.0, np.inf]), 0, bins=2)
     zero.text("note", "héllo", 0)
     zero.graph(torch.nn.Linear(1, 1))
+    for rank, run in enumerate((zero, one)):
+        run.scalars({"a": 1.0 + rank, "b": -1.0 - rank}, 0, ranks=[0, 1])
     one.close()
     zero.close()
     with rankcast.init(scratch, sinks=["files"], resume_step=2, config={"lr": 0.01}) as resumed:
@@ -56,38 +61,41 @@ def ring_and_offer(target):
     stream = run_tag("example", address) + "0" * 16
     identity = Identity(stream, stream, "example", address, 0, 1, None, 1e9, 600.0, {"files": {}}, "/runs/spool")
     ring = RingWriter(Spool.find(), identity, 4096, 0)
-    channel = Channel(Spool.find(), identity, 4096, 0)
-    channel.append, channel.append_parcel = ring.append, ring.append_parcel
-    run = Run(Path("example"), 0, 1, channel, strict=True)
+    sending = Stream(Spool.find(), identity, 4096, 0)
+    sending.append, sending.append_parcel = ring.append, ring.append_parcel
+    sending.is_read = lambda since: ring.raise_version(since) or True
+    run = Run(Path("example"), Recorder(0, 1, sending, strict=True))
     run.update_config({"lr": 0.1})
     run.scalar("loss", 0.5, 0)
-    run.scalars({"loss": 0.25, "count": 3}, 1, reduce="sum")
-    (target / "offer.bin").write_bytes(wire.encode(Courier(ring).offer()[0]))
+    run.scalars({"loss": 0.25, "count": 3}, 1, reduce="last")
+    (target / "offer.bin").write_bytes(wire.encode(RingUpload(ring).offer()[0]))
     run.images("picture", PIXELS, 0, scale=1)
     shutil.copy(ring.path, target)
     ring.remove()
 
 
-def inbox(home):
+def inbox(inbox_dir):
     """With a snapshot, a journal after it, an event in the outbox and a parcel."""
-    home.mkdir()
-    stored, ledger = Inbox(home), Ledger(Notices("example"))
+    inbox_dir.mkdir()
+    stored, state = Inbox(inbox_dir), RunState(Notices("example"))
     identity = Identity("0" * 32, "0" * 32, "/runs/example", None, 0, 1, None, 1e9, 600.0, {"files": {}}, "/runs/spool")
-    source = ledger.join(identity, 0, 0.0, is_orphan=False)
-    text = Packing(({}, {"text": [as_array(np.frombuffer(b"kept", np.uint8))]}))
+    stream = state.join(identity, 0, 0.0, is_orphan=False)
+    text = ParcelLayout(({}, {"text": [as_array(np.frombuffer(b"kept", np.uint8))]}))
     (stored.files / "parcel").write_bytes(b"".join(text.pieces()))
-    ledger.add_parcel(source, (0, 1e9, "note", "text", None), "parcel", text.size, 0.0)
+    state.add_parcel(stream, ParcelRecord(0, 1e9, "note", "text", None, 0, 0, text.size), "parcel", 0.0)
     for step in range(3):
-        ledger.add_scalars(source, 0.0, step, 1e9, {"loss": step / 2}, "mean", 1, None)
-        ledger.sweep(0.0, 1e9)
-        source.state = wire.DEAD if step == 2 else wire.OPEN
-        ledger.touch(source)
-        stored.commit(ledger)
+        state.add_scalars(stream, ScalarsRecord.of(step, 1e9, {"loss": step / 2, "twice": step}, "last"), 0.0)
+        state.sweep(0.0, 1e9)
+        stream.state = wire.DEAD if step == 2 else wire.OPEN
+        state.touch(stream)
+        stored.commit(state)
     stored.close(discard=False)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
+        os.uname = lambda: SimpleNamespace(nodename="host")
+        processes.fingerprint = lambda _: ""
         os.environ["RANKCAST_SPOOL"] = f"{temporary}/spool"
         run_folder(Path(temporary, "run"), Path(sys.argv[1], "run"))
         ring_and_offer(Path(sys.argv[1]))

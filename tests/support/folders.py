@@ -1,8 +1,11 @@
 """Run folders written by hand, for testing what reads them."""
 
+import json
 import random
+from pathlib import Path
 
-from rankcast_core import events, runfolder
+from rankcast_core.runfolder import events, layout
+from rankcast_daemon.store import row_lines
 
 
 def event(kind, key="", step=0, launch=1, **fields):
@@ -21,12 +24,39 @@ def launch(number, resume_step=None):
     return event("launch", launch=number, id=f"launch-{number}", world_size=1, resume_step=resume_step)
 
 
+def resumed(number, resume_step):
+    """As the daemon writes it today. `launch` gives the first release's form."""
+    return launch(number, resume_step) | {"cut": "moment"}
+
+
+def training(number, steps):
+    """A launch's points under keys that count steps, tokens and epochs of ten steps."""
+    calls = [
+        (key, at, step)
+        for step in steps
+        for key, at in (("loss", step), ("tokens", 4096 * step), ("epoch", step // 10))
+        if key != "epoch" or step % 10 == 9
+    ]
+    return [
+        scalar(key, at, number, launch=number, order=[0, index], time=1000.0 + step)
+        for index, (key, at, step) in enumerate(calls, 1)
+    ]
+
+
+def as_lines(outbox_events):
+    """What the collector would write for these events, parsed again."""
+    text = b"".join(
+        row_lines.encode(it | {"seq": 0}, 0) if it["kind"] == "scalars" else events.encode(it) for it in outbox_events
+    )
+    return [json.loads(line) for line in text.splitlines()]
+
+
 def append(run_dir, lines, **manifest):
     """Add events to a run folder, and set fields of its manifest."""
     run_dir.mkdir(parents=True, exist_ok=True)
-    with open(run_dir / runfolder.EVENTS, "ab") as file:
+    with open(run_dir / layout.EVENTS, "ab") as file:
         file.writelines(map(events.encode, lines))
-    runfolder.write_manifest(run_dir, runfolder.read_manifest(run_dir) | manifest)
+    layout.write_manifest(run_dir, layout.read_manifest(run_dir) | manifest)
     return run_dir
 
 
@@ -52,3 +82,17 @@ def tangle(seed, length=300):
         ]
         lines.append(rng.choice(choices))
     return lines
+
+
+FOLD_VECTORS = json.loads((Path(__file__).parents[1] / "vectors/folds.json").read_text())
+"""Cases for every reader. `point` and `late_part` are each a value and its weight."""
+
+
+def fold_vectors():
+    """Events with a key for each vector, and the value that each key must end with."""
+    lines = [
+        event("scalar", f"case{index}", value=case[role][0], weight=case[role][1], reduce=case["reduce"], revision=how)
+        for index, case in enumerate(FOLD_VECTORS)
+        for role, how in (("point", ""), ("late_part", "late"))
+    ]
+    return lines, {f"case{index}": float(case["folded"]) for index, case in enumerate(FOLD_VECTORS)}

@@ -9,10 +9,10 @@ import textwrap
 import time
 from pathlib import Path
 
-from rankcast_core.endpoint import GivenAddress
-from rankcast_core.link import Unreachable
-from rankcast_core.spool import Spool
-from rankcast_daemon.query import RunningDaemon, ask_status
+from rankcast_core.spool.folders import Spool
+from rankcast_core.transport.connection import Unreachable
+from rankcast_core.transport.discovery import GivenAddress
+from rankcast_daemon.admin.status_client import RunningDaemon, ask_status
 
 
 def wait_for(condition, timeout=60):

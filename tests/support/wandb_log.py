@@ -52,7 +52,8 @@ class Log:
                 _merge(self.config, record.config.update)
             elif kind == "history":
                 self.rows.append(_merge({}, record.history.item))
-            self.finished |= kind == "exit"
+            elif kind == "exit":
+                self.finished, self.exit_code = True, record.exit.exit_code
         self.config.pop("_wandb", None)
 
     def series(self, key):

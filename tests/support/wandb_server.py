@@ -20,7 +20,14 @@ class Run:
     """What the client said of the run: `project`, `displayName`, `groupName`, `tags`, ..."""
     lines: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
+    alerts: list = field(default_factory=list)
+    """Each with its `title`, `text` and `severity`."""
+    summary: dict = field(default_factory=dict)
+    system: list = field(default_factory=list)
+    """The rows of its System tab."""
     finished: bool = False
+    exit_code: int | None = None
+    preempted: bool = False
 
     @property
     def rows(self):
@@ -85,6 +92,9 @@ class Server(ThreadingHTTPServer):
             name = variables["run"]
             files = [{"name": file, "uploadUrl": self._upload_url(name, file)} for file in variables["files"]]
             return {"createRunFiles": {"runID": name, "uploadHeaders": [], "files": files}}
+        if operation == "NotifyScriptableRunAlert":
+            self.runs[variables["runName"]].alerts.append(variables)
+            return {"notifyScriptableRunAlert": {"success": True}}
         if operation in ("Viewer", "GetViewer"):
             return {"viewer": {"id": "u", "entity": "me", "username": "me", "flags": "{}", "teams": {"edges": []}}}
         return self._artifact(operation, variables)
@@ -106,7 +116,7 @@ class Server(ThreadingHTTPServer):
             "logLineCount": 0,
             "historyTail": json.dumps(tail),
             "eventsTail": "[]",
-            "summaryMetrics": "{}",
+            "summaryMetrics": json.dumps(run.summary),
             "tags": run.fields.get("tags", []),
             "wandbConfig": '{"t": 1}',
         }
@@ -132,7 +142,12 @@ class Server(ThreadingHTTPServer):
         run = self.runs[name]
         if history := body.get("files", {}).get("wandb-history.jsonl"):
             run.lines.update(enumerate(history["content"], history["offset"]))
+        if summary := body.get("files", {}).get("wandb-summary.json"):
+            run.summary = json.loads(summary["content"][-1])
+        run.system += map(json.loads, body.get("files", {}).get("wandb-events.jsonl", {}).get("content", ()))
         run.finished = bool(body.get("complete"))
+        run.exit_code = body.get("exitcode")
+        run.preempted |= bool(body.get("preempting"))
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from rankcast import _adapting
+from rankcast._adapters import arguments
 
 __all__ = ["Callback", "Logger"]
 
@@ -20,12 +20,12 @@ else:
         except ImportError as error:
             _errors.append(error)
     if not _packages:
-        raise _adapting.missing("lightning", _errors[0]) from _errors[0]
+        raise arguments.missing("lightning", _errors[0]) from _errors[0]
 
     class Callback(*(package.Callback for package in _packages)):
         @property
         def state_key(self) -> str:
-            # Each package takes the other's empty `state_dict` for state, and refuses two callbacks with one key.
+            # Stateful callbacks need distinct keys, and each package takes the other's `state_dict` for an override.
             return f"{type(self).__qualname__}-{id(self)}"
 
     class Logger(*(package.loggers.Logger for package in _packages)):

@@ -8,13 +8,14 @@ import time
 import weakref
 from typing import Any
 
-from rankcast._adapting import Steps
-from rankcast._late import LateRun
-from rankcast._types import Ranks
-from rankcast_core import runfolder
+from rankcast._adapters import followed
+from rankcast._adapters.arguments import Steps
+from rankcast._adapters.lazy_run import LazyRun
+from rankcast._api.run import Run
+from rankcast._api.types import Ranks
+from rankcast_core.runfolder import layout
+from rankcast_core.timeouts import TIMEOUTS
 
-_FLUSH_SECONDS = 10.0
-_FREE_SECONDS = 5.0
 _SHARE_OF_TIME = 0.01
 
 _sessions: weakref.WeakValueDictionary[tuple[int, str], Session] = weakref.WeakValueDictionary()
@@ -22,14 +23,14 @@ _sessions: weakref.WeakValueDictionary[tuple[int, str], Session] = weakref.WeakV
 
 class Session:
     def __init__(self, folder: str, purge_step: int | None) -> None:
-        self.run = LateRun(folder, {"resume_step": purge_step})
-        self.run._open()
+        self.run = LazyRun(folder, {"resume_step": purge_step})
+        self.run.open()
         self.steps = Steps()
         self.writers: weakref.WeakSet[Any] = weakref.WeakSet()
         """Those that have not been closed."""
         self._was_closed = False
         self._began, self._waited = time.monotonic(), 0.0
-        self._mark = self.run.dir / runfolder.PRIVATE / "writer-on-rank-0"
+        self._mark = self.run.dir / layout.PRIVATE / "writer-on-rank-0"
         # With a daemon's address the folder is not on this host, and rank 0 is taken to have a writer.
         self._has_rank_zero = self.run.rank == 0 or not self.run.dir.is_absolute()
         if self.run.rank == 0 and self.run.world_size > 1 and self.run.dir.is_absolute():
@@ -41,16 +42,18 @@ class Session:
 
     @classmethod
     def join(cls, writer: Any, folder: str, purge_step: int | None) -> Session:
-        """A second `init` on a folder would close the first, but torch allows any number of writers."""
+        """The folder's session. Writers share one, because a second `init` on a folder would close the first."""
+        if followed.run is not None:
+            return Followed(followed.run)
         key = os.getpid(), os.path.realpath(folder)
         session = _sessions.get(key)
         if session is None or not _is_there(session.run):
             session = _sessions[key] = cls(folder, purge_step)
         else:
-            if session.run._run is None:  # an earlier writer has finished, and this one starts afresh
-                session.run._resume_step, session.steps = None, Steps()
-            session.run._first_step, session._was_closed = None, False
-            session.run._begin(purge_step)
+            if not session.run.is_open:  # an earlier writer has finished
+                session.steps = Steps()
+            session._was_closed = False
+            session.run.begin_afresh(purge_step)
         session.writers.add(writer)
         return session
 
@@ -62,17 +65,17 @@ class Session:
 
     @property
     def takes_part(self) -> bool:
-        return self.run._open()._takes_part("", self.ranks)
+        return self.run.takes_part("", self.ranks)
 
     def flush(self) -> None:
         """Many scripts flush at every step, so waiting has an allowance. Delivery goes on either way."""
         now = time.monotonic()
-        if self._waited < _FREE_SECONDS + _SHARE_OF_TIME * (now - self._began):
-            self.run.flush(_FLUSH_SECONDS)
+        if self._waited < TIMEOUTS.writer_allowance + _SHARE_OF_TIME * (now - self._began):
+            self.run.flush(TIMEOUTS.writer_flush)
             self._waited += time.monotonic() - now
 
     def leave(self, writer: Any) -> None:
-        """A script that logs after closing may do so at every step, so the reopened run stays open until exit."""
+        """The last writer closes the run, but only once: some scripts log and close at every step."""
         self.writers.discard(writer)
         if self.writers or self._was_closed:
             self.flush()
@@ -81,6 +84,24 @@ class Session:
             self.run.close()
 
 
-def _is_there(run: LateRun) -> bool:
+class Followed(Session):
+    """Under `sync_tensorboard`, a writer logs to the run of `wandb.init`, and leaves it to that to end it."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = LazyRun(run.dir, {"enabled": False})
+        self.run._opened, self.steps = run._recorder, Steps()
+
+    @property
+    def ranks(self) -> Ranks:
+        return self.run.rank
+
+    def flush(self) -> None:
+        """As in wandb, nothing waits for the run."""
+
+    def leave(self, writer: Any) -> None:
+        pass
+
+
+def _is_there(run: LazyRun) -> bool:
     """Notebooks remove a folder and make a new writer while the old one is still around."""
-    return not run.dir.is_absolute() or (run.dir / runfolder.PRIVATE).exists()
+    return not run.dir.is_absolute() or (run.dir / layout.PRIVATE).exists()

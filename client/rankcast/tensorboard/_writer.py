@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
 import os
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from rankcast import _compile
-from rankcast._run import Run
-from rankcast._warnings import Once
-from rankcast_core.pictures import DEFAULT_BINS
+from rankcast._adapters import arguments
+from rankcast._adapters.contained import contained
+from rankcast._api import torch_compile
+from rankcast._api.media_calls import LEFT_OUT
+from rankcast._api.recorder import CLOCK, REPORTED
+from rankcast._api.run import Run
+from rankcast._encode.config import plain_config
+from rankcast._encode.scalars import FlatScalars
+from rankcast._process.warn import Once
+from rankcast_core.schema.pictures import DEFAULT_BINS
 
 try:
     from torch.utils.tensorboard import SummaryWriter as TorchWriter
 except ImportError as error:
     raise ImportError(f"rankcast.tensorboard cannot import PyTorch's writer ({error}); pip install torch") from error
 
-from rankcast.tensorboard._naming import default_folder
+from rankcast.tensorboard._default_log_dir import default_folder
+from rankcast.tensorboard._hparams import FileWriter, as_cells
 from rankcast.tensorboard._session import Session
 
 if TYPE_CHECKING:
@@ -27,15 +35,37 @@ if TYPE_CHECKING:
 else:
     Base = TorchWriter
 
+_Method = TypeVar("_Method", bound=Callable[..., None])
+_LATEST_TIME = 1e11  # in the year 5138, so a time in milliseconds is past it
+
 
 def _by_torch(name: str) -> Callable[..., None]:
     def call(self: SummaryWriter, *args: Any, **kwargs: Any) -> None:
         if self._session.takes_part:
             getattr(self._torch_writer(), name)(*args, **kwargs)
 
-    return functools.wraps(getattr(TorchWriter, name, call))(call)
+    return contained(functools.wraps(getattr(TorchWriter, name, call))(call))
 
 
+def _timed(method: _Method) -> _Method:
+    """As `contained`, and the method's records get its argument `walltime` as their time."""
+    place = method.__code__.co_varnames.index("walltime") - 1
+
+    @functools.wraps(method)
+    def call(self: SummaryWriter, /, *args: Any, **kwargs: Any) -> None:
+        walltime = args[place] if len(args) > place else kwargs.get("walltime")
+        if walltime is None or (at := self._time(walltime)) is None:
+            return method(self, *args, **kwargs)
+        before = CLOCK.set(lambda: at)
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            CLOCK.reset(before)
+
+    return contained(cast(_Method, call))
+
+
+@torch_compile.outside_graphs
 class SummaryWriter(Base):  # type: ignore[misc]
     """torch's `SummaryWriter`, with the rendering and writing moved out of training.
 
@@ -52,6 +82,8 @@ class SummaryWriter(Base):  # type: ignore[misc]
         purge_step: The run's `resume_step`.
         max_queue: For torch's own writer, as are `flush_secs` and `filename_suffix`.
     """
+
+    _is_closed = False
 
     def __init__(
         self,
@@ -70,7 +102,6 @@ class SummaryWriter(Base):  # type: ignore[misc]
         self._folder = os.path.abspath(os.path.expanduser(self.log_dir))
         self._torch: Any = None
         self._once = Once()
-        _compile.keep_out_of_graphs(SummaryWriter, sys.modules["torch"])
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_torch": None}
@@ -82,22 +113,35 @@ class SummaryWriter(Base):  # type: ignore[misc]
 
     def _torch_writer(self) -> Any:
         # Not in the sink's folder: TensorBoard follows only the newest file of a folder.
+        self._is_closed = False
         if self._torch is None:
             writer: Any = TorchWriter
             options = self.purge_step, self.max_queue, self.flush_secs, self.filename_suffix
             self._torch = writer(self._folder, "", *options)
         return self._torch
 
-    def _get_file_writer(self) -> Any:
-        return self._torch_writer()._get_file_writer()
+    def _get_file_writer(self) -> FileWriter:
+        self._is_closed = False
+        return FileWriter(self)
 
-    file_writer = property(_get_file_writer)
+    @property
+    def file_writer(self) -> FileWriter | None:
+        """As torch's: None from `close` until the writer is used again."""
+        return None if self._is_closed else FileWriter(self)
 
-    def _step(self, tag: Any, step: Any, walltime: Any) -> Any:
-        if walltime is not None:
-            self._once.warn("", "walltime", "SummaryWriter ignores walltime; a record has the time of its call.")
+    def _step(self, tag: Any, step: Any) -> Any:
+        self._is_closed = False
         return self._session.steps.of(tag, step)
 
+    def _time(self, walltime: Any) -> float | None:
+        with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
+            if 0 <= (seconds := float(walltime)) < _LATEST_TIME:
+                return seconds
+        cure = "so the record has the time of its call; give seconds since 1970, as time.time() does"
+        self._once.warn("", "walltime", f"walltime is {walltime!r:.40}, {cure}.")
+        return None
+
+    @_timed
     def add_scalar(
         self,
         tag: str,
@@ -107,15 +151,17 @@ class SummaryWriter(Base):  # type: ignore[misc]
         new_style: bool = False,
         double_precision: bool = False,
     ) -> None:
-        """Log a number. Those under one tag and step give their mean: `writer.add_scalar("loss", loss, step)`."""
-        self._run.scalar(tag, scalar_value, self._step(tag, global_step, walltime))
+        """Log a number. A tag's second at a step is a second point: `writer.add_scalar("loss", loss, step)`."""
+        arguments.log_number(self._run, tag, scalar_value, self._step(tag, global_step))
 
+    @_timed
     def add_scalars(
         self, main_tag: str, tag_scalar_dict: Mapping[str, Any], global_step: Any = None, walltime: float | None = None
     ) -> None:
         """Log numbers as `main_tag/name`: `writer.add_scalars("loss", {"train": a, "val": b}, step)`."""
-        self._run.scalars(tag_scalar_dict, self._step(main_tag, global_step, walltime), prefix=main_tag)
+        self._run.scalars(tag_scalar_dict, self._step(main_tag, global_step), prefix=main_tag, reduce=REPORTED)
 
+    @_timed
     def add_histogram(
         self,
         tag: str,
@@ -126,8 +172,8 @@ class SummaryWriter(Base):  # type: ignore[misc]
         max_bins: int | None = None,
     ) -> None:
         """Log a tensor of any shape, by default in 64 even bins: `writer.add_histogram("w", layer.weight, step)`."""
-        step = self._step(tag, global_step, walltime)
-        self._run.histogram(tag, values, step, bins=_bins(bins, max_bins), ranks=self._session.ranks)
+        step = self._step(tag, global_step)
+        self._run.histogram(tag, values, step, bins=_bins(bins, max_bins), ranks=self._session.ranks or LEFT_OUT)
 
     def _add_picture(self, tag: str, tensor: Any, step: Any, dataformats: str, **options: Any) -> None:
         layout, shape = str(dataformats).upper(), getattr(tensor, "shape", ())
@@ -138,6 +184,7 @@ class SummaryWriter(Base):  # type: ignore[misc]
         log = self._run.video if "T" in layout else self._run.images
         log(tag, tensor, step, layout=layout, padding=0, ranks=self._session.ranks, **options)
 
+    @_timed
     def add_image(
         self,
         tag: str,
@@ -147,8 +194,9 @@ class SummaryWriter(Base):  # type: ignore[misc]
         dataformats: str = "CHW",
     ) -> None:
         """Log C,H,W, in 0 to 1 or as uint8: `writer.add_image("sample", pixels, step, dataformats="HWC")`."""
-        self._add_picture(tag, img_tensor, self._step(tag, global_step, walltime), dataformats)
+        self._add_picture(tag, img_tensor, self._step(tag, global_step), dataformats)
 
+    @_timed
     def add_images(
         self,
         tag: str,
@@ -158,8 +206,9 @@ class SummaryWriter(Base):  # type: ignore[misc]
         dataformats: str = "NCHW",
     ) -> None:
         """Log N,C,H,W as a grid eight across: `writer.add_images("input", batch, step)`."""
-        self._add_picture(tag, img_tensor, self._step(tag, global_step, walltime), dataformats)
+        self._add_picture(tag, img_tensor, self._step(tag, global_step), dataformats)
 
+    @_timed
     def add_image_with_boxes(
         self,
         tag: str,
@@ -175,27 +224,30 @@ class SummaryWriter(Base):  # type: ignore[misc]
         labels = [labels] if isinstance(labels, str) else labels
         if labels is not None and (len(labels),) != tuple(getattr(box_tensor, "shape", [len(labels)]))[:1]:
             labels = None
-        step, boxes = self._step(tag, global_step, walltime), {"boxes": box_tensor, "labels": labels}
+        step, boxes = self._step(tag, global_step), {"boxes": box_tensor, "labels": labels}
         self._add_picture(tag, img_tensor, step, dataformats, boxes=boxes, scale=rescale)
 
+    @_timed
     def add_figure(
         self, tag: str, figure: Any, global_step: Any = None, close: bool = True, walltime: float | None = None
     ) -> None:
         """Log a matplotlib figure or a list of them, drawn on this thread: `writer.add_figure("roc", fig, step)`."""
-        self._run.figure(tag, figure, self._step(tag, global_step, walltime), ranks=self._session.ranks)
+        self._run.figure(tag, figure, self._step(tag, global_step), ranks=self._session.ranks)
         if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
             for item in figure if isinstance(figure, list) else [figure]:
                 if isinstance(item, pyplot.Figure):
                     pyplot.close(item)
 
+    @_timed
     def add_video(
         self, tag: str, vid_tensor: Any, global_step: Any = None, fps: float = 4, walltime: float | None = None
     ) -> None:
         """Log N,T,C,H,W as a grid of clips, in 0 to 1 or as uint8: `writer.add_video("rollout", clips, step)`."""
         clips = max(next(iter(getattr(vid_tensor, "shape", ())), 1), 1)
         across = 2 ** ((clips - 1).bit_length() - (clips.bit_length() - 1) // 2)  # as torch arranges them
-        self._add_picture(tag, vid_tensor, self._step(tag, global_step, walltime), "NTCHW", fps=fps, nrow=across)
+        self._add_picture(tag, vid_tensor, self._step(tag, global_step), "NTCHW", fps=fps, nrow=across)
 
+    @_timed
     def add_audio(
         self,
         tag: str,
@@ -205,13 +257,15 @@ class SummaryWriter(Base):  # type: ignore[misc]
         walltime: float | None = None,
     ) -> None:
         """Log S or 1,S samples in -1 to 1: `writer.add_audio("speech", waveform, step, sample_rate=16000)`."""
-        step = self._step(tag, global_step, walltime)
+        step = self._step(tag, global_step)
         self._run.audio(tag, snd_tensor, step, sample_rate=sample_rate, ranks=self._session.ranks)
 
+    @_timed
     def add_text(self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None) -> None:
         """Log text, which TensorBoard shows as Markdown: `writer.add_text("sample", "a red bus", step)`."""
-        self._run.text(tag, text_string, self._step(tag, global_step, walltime), ranks=self._session.ranks)
+        self._run.text(tag, text_string, self._step(tag, global_step), ranks=self._session.ranks)
 
+    @contained
     def add_graph(
         self, model: Any, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
     ) -> None:
@@ -221,6 +275,7 @@ class SummaryWriter(Base):  # type: ignore[misc]
             example = (example,)  # torch passes it as one argument
         self._run.graph(model, example, ranks=self._session.ranks)
 
+    @contained
     def add_hparams(
         self,
         hparam_dict: dict[str, Any],
@@ -233,9 +288,16 @@ class SummaryWriter(Base):  # type: ignore[misc]
 
         writer.add_hparams({"lr": 0.1}, {"hparam/accuracy": 0.9})
         """
-        if self._session.takes_part:
-            self._torch_writer().add_hparams(hparam_dict, metric_dict, hparam_domain_discrete, run_name, global_step)
-            self._run.update_config(hparam_dict)
+        if not self._session.takes_part:
+            return
+        self._run.update_config(config := plain_config(hparam_dict))
+        metrics = FlatScalars(defers=False)
+        metrics.add_all(metric_dict, "")
+        for name, problem in metrics.errors:
+            self._run.reject(name, problem)
+        self._torch_writer().add_hparams(
+            as_cells(config), metrics.values, hparam_domain_discrete, run_name, global_step
+        )
 
     add_custom_scalars = _by_torch("add_custom_scalars")
     add_custom_scalars_marginchart = _by_torch("add_custom_scalars_marginchart")
@@ -248,6 +310,7 @@ class SummaryWriter(Base):  # type: ignore[misc]
     add_pr_curve_raw = _by_torch("add_pr_curve_raw")
     add_tensor = _by_torch("add_tensor")
 
+    @contained
     def flush(self) -> None:
         """Wait up to 10 s until the records are in every sink: `writer.flush()`.
 
@@ -259,9 +322,14 @@ class SummaryWriter(Base):  # type: ignore[misc]
 
     def close(self) -> None:
         """Close the run, as `Run.close` does: `writer.close()`. A later call opens it again."""
+        self._close_torch_writer()
+        self._session.leave(self)
+        self._is_closed = True
+
+    @contained
+    def _close_torch_writer(self) -> None:
         if self._torch is not None:
             self._torch.close()
-        self._session.leave(self)
 
 
 def _bins(bins: Any, max_bins: Any) -> Any:

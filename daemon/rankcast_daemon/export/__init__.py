@@ -1,1 +1,1 @@
-"""Takes `events.jsonl` to the sinks: `supervisor` runs a `child` per sink, which `follow`s the file from a `cursor`."""
+"""Takes `events.jsonl` to the sinks: `supervisor` runs a `process` for each, whose `feeder` moves a `cursor`."""

@@ -1,51 +1,39 @@
 """Decides which of a sink's troubles are worth a line on the user's terminal."""
 
-from __future__ import annotations
-
 from collections import deque
 
-_QUIET_SECONDS = 600.0
-_SPELLS = 3
+from rankcast_core.io.throttle import Throttle, Troubles
+from rankcast_core.timeouts import TIMEOUTS
+
 _NOTICES = 20
 
 
 class Health:
-    """One line when trouble starts and one when it ends, for at most three spells in ten minutes."""
-
     def __init__(self, sink: str) -> None:
         self.failure: str | None = None
         """Why the sink is not running."""
         self.trouble: str | None = None
         """What it says is wrong, while it runs."""
         self._sink = sink
-        self._announced = False
-        self._spells: deque[float] = deque(maxlen=_SPELLS)
-        self._notices: deque[tuple[float, str]] = deque(maxlen=_NOTICES)
+        self._troubles = Troubles()
+        self._notices = Throttle(times=_NOTICES, seconds=TIMEOUTS.repeat_trouble)
+        self._shown: deque[str] = deque(maxlen=_NOTICES)
 
     @property
     def error(self) -> str | None:
         return self.failure or self.trouble
 
     def news(self, now: float) -> str | None:
-        if self.error is None and self._announced:
-            self._announced = False
-            return f"rankcast: sink {self._sink!r} has recovered"
-        if self.error is None or self._announced:
+        if self.error is None:
+            return f"rankcast: sink {self._sink!r} has recovered" if self._troubles.ends(self._sink) else None
+        if not self._troubles.begins(self._sink, now):
             return None
-        if len(self._spells) == _SPELLS and now - self._spells[0] < _QUIET_SECONDS:
-            return None
-        self._spells.append(now)
-        self._announced = True
-        return (
-            f"rankcast: sink {self._sink!r} is failing: {self.error}. "
-            "Its records are kept in the run folder, and it will be tried again"
-        )
+        outlook = "Its records are kept in the run folder, and it will be tried again"
+        return f"rankcast: sink {self._sink!r} is failing: {self.error}. {outlook}"
 
     def admits(self, now: float, line: str) -> bool:
         """Whether to show a line from the sink's stderr. A sink that keeps restarting keeps saying the same."""
-        if not line.strip() or any(line == said for _, said in self._notices):
+        if not line.strip() or line in self._shown or not self._notices.allows(now=now):
             return False
-        if len(self._notices) == _NOTICES and now - self._notices[0][0] < _QUIET_SECONDS:
-            return False
-        self._notices.append((now, line))
+        self._shown.append(line)
         return True

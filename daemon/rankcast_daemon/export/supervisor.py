@@ -1,47 +1,29 @@
 """Keeps one sink's exporter process running. Nothing here waits, or touches the run folder."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
 import signal
-import subprocess
 import threading
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from subprocess import DEVNULL
+from typing import Any, Literal
 
-from rankcast_daemon import children
+from rankcast_core.io.backoff import Backoff
+from rankcast_core.timeouts import TIMEOUTS
+from rankcast_daemon.base.child_process import ChildProcess
 from rankcast_daemon.export.health import Health
 
 _READS_PER_POLL = 16
 
-
-class Message(NamedTuple):
-    """A whole line for rank zero to print, without its newline."""
-
-    stream: Literal["out", "err"]
-    text: str
+Message = tuple[Literal["out", "err"], str]
+"""A stream, and a whole line for rank zero to print on it, without its newline."""
 
 
-class _Child:
-    """The process, and its two pipes."""
-
+class _Child(ChildProcess):
     def __init__(self, name: str, run_dir: Path) -> None:
-        self.process = subprocess.Popen(
-            [*children.command("rankcast_daemon.export.child"), name, str(run_dir)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-            env=children.environment(),
-        )
-        assert self.process.stdin
-        assert self.process.stdout
-        self._orders, self._replies = self.process.stdin, self.process.stdout
-        os.set_blocking(self._orders.fileno(), False)
-        os.set_blocking(self._replies.fileno(), False)
+        super().__init__("rankcast_daemon.export.process", name, str(run_dir), stderr=DEVNULL, start_new_session=True)
+        os.set_blocking(self.orders.fileno(), False)
         self._unsent = self._unread = b""
         self.done = self.ended = False
 
@@ -51,7 +33,7 @@ class _Child:
 
     def _push(self) -> None:
         with contextlib.suppress(BlockingIOError, BrokenPipeError):
-            self._unsent = self._unsent[os.write(self._orders.fileno(), self._unsent) :]
+            self._unsent = self._unsent[os.write(self.orders.fileno(), self._unsent) :]
 
     def receive(self, *, check: bool) -> list[Any]:
         """With `check`, notice a death even if a process that the sink forked keeps the pipe open."""
@@ -59,13 +41,8 @@ class _Child:
             self._push()
         dead = check and self.process.poll() is not None
         for _ in range(_READS_PER_POLL):
-            try:
-                data = os.read(self._replies.fileno(), 1 << 16)
-            except BlockingIOError:
-                self.ended = dead
-                break
-            if not data:
-                self.ended = True
+            if not (data := self.replies.read(1 << 16)):
+                self.ended = dead or data == b""
                 break
             self._unread += data
         *lines, self._unread = self._unread.split(b"\n")
@@ -79,8 +56,8 @@ class _Child:
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
-        self._orders.close()
-        self._replies.close()
+        self.orders.close()
+        self.replies.close()
         if self.process.poll() is None:
             threading.Thread(target=self.process.wait, daemon=True).start()
 
@@ -88,40 +65,32 @@ class _Child:
 class Exporter:
     """Call `poll` often. It starts, wakes and restarts the process, and returns what the user should see."""
 
-    def __init__(
-        self,
-        run_dir: Path,
-        name: str,
-        options: dict[str, Any],
-        *,
-        report_after: float = 60.0,
-        kill_after: float = 600.0,
-        orphan_seconds: float = 30.0,
-        longest_backoff: float = 30.0,
-        wake_interval: float = 0.1,
-    ) -> None:
+    def __init__(self, run_dir: Path, name: str, options: dict[str, Any]) -> None:
         self.name = name
         self.cursor = 0
         """Bytes of `events.jsonl` that are in the sink. It goes back when a sink has to start over."""
         self.failed = 0
         """Events set aside."""
         self.finished = False
-        self._run_dir = run_dir.absolute()
-        self._hello = {"options": options, "orphan_seconds": orphan_seconds}
-        self._report_after, self._kill_after = report_after, kill_after
-        self._longest_backoff, self._wake_interval = longest_backoff, wake_interval
+        self._run_dir, self._options = run_dir.absolute(), options
+        self._backoff = Backoff(TIMEOUTS.exporter_retry, TIMEOUTS.longest_exporter_retry)
         self._health = Health(name)
         self._child: _Child | None = None
         self._length = 0
         self._asked = 0
-        """The length at the last order."""
+        """The size of `events.jsonl` when the process was last told to read it. -1 if it must be told again."""
         self._finishing = self._busy = False
-        self._heard = self._woken = self._next_start = self._polled = float("-inf")
-        self._failures = self._failed_before = self._failed_at = 0
+        self._heard = self._woken = self._next_start = self._polled = self._working_until = float("-inf")
+        # How many events earlier processes set aside, and where the cursor stood at the last failure.
+        self._failed_before = self._failed_at = 0
 
     @property
     def error(self) -> str | None:
         return self._health.error
+
+    def has_failed_for(self, seconds: float) -> bool:
+        """As of the last `poll`."""
+        return self._health.failure is not None and self._polled - self._working_until >= seconds
 
     @property
     def pid(self) -> int | None:
@@ -140,11 +109,13 @@ class Exporter:
         self._failed_before = self.failed
 
     def poll(self, now: float, length: int, *, urgent: bool = False) -> list[Message]:
-        """`now` is `time.monotonic()`, and `length` the size of `events.jsonl`. `urgent` forgoes batching."""
+        """`now` is `time.monotonic()`, and `length` the size of `events.jsonl`. `urgent` wakes the sink now."""
         messages: list[Message] = []
-        if now - self._polled > self._report_after:
+        if now - self._polled > TIMEOUTS.slow_output:
             self._heard = now  # The job was suspended, and the sink with it.
         self._polled = now
+        if self._health.failure is None:
+            self._working_until = now
         if urgent:
             self._woken = float("-inf")
         if length < self._length:
@@ -159,7 +130,7 @@ class Exporter:
         if self._child is not None:
             self._direct(self._child, now)
         if news := self._health.news(now):
-            messages.append(Message("err", news))
+            messages.append(("err", news))
         return messages
 
     def _start(self, now: float) -> None:
@@ -168,29 +139,28 @@ class Exporter:
         except (OSError, ValueError) as error:
             self._fail(now, f"its process cannot start ({error})")
             return
-        self._child.send(self._hello)
+        self._child.send({"options": self._options, "orphan_seconds": TIMEOUTS.orphaned_exporter})
         self._asked = -1
 
     def _direct(self, child: _Child, now: float) -> None:
         if self._busy:
-            if now - self._heard >= self._kill_after:
-                self._fail(now, f"it hung for {self._kill_after:g} s and was restarted")
-            elif now - self._heard >= self._report_after and self.error is None:
-                self._health.failure, self._failed_at = f"it has not answered for {self._report_after:g} s", self.cursor
-            return
-        if self._length == 0:
-            if self._finishing:  # The folder may not even exist.
+            if now - self._heard >= TIMEOUTS.hung:
+                self._fail(now, f"it hung for {TIMEOUTS.hung:g} s and was restarted")
+            elif now - self._heard >= TIMEOUTS.slow_output and self.error is None:
+                self._health.failure = f"it has not answered for {TIMEOUTS.slow_output:g} s"
+                self._failed_at = self.cursor
+        elif self._length == 0:
+            if self._finishing:  # There is nothing to deliver, and the folder may not even exist.
                 self._asked = 0
                 self._end()
-            return
-        if self._finishing or (self._length != self._asked and now - self._woken >= self._wake_interval):
+        elif self._finishing or (self._length != self._asked and now - self._woken >= TIMEOUTS.exporter_wake):
             child.send("finish" if self._finishing else "wake")
             self._busy, self._asked, self._heard, self._woken = True, self._length, now, now
 
     def _listen(self, child: _Child, now: float, messages: list[Message]) -> None:
-        for what, value in child.receive(check=self._busy and now - self._heard > 1):
+        for what, value in child.receive(check=self._busy and now - self._heard > TIMEOUTS.exporter_check):
             if what == "out" or (what == "err" and self._health.admits(now, value)):
-                messages.append(Message(what, value))
+                messages.append((what, value))
             elif what == "progress":
                 self.cursor, self.failed, self._heard = value[0], self._failed_before + value[1], now
                 if self.cursor > self._failed_at:
@@ -217,12 +187,12 @@ class Exporter:
         self._finishing = not self.finished
 
     def _recover(self) -> None:
-        self._health.failure, self._failures = None, 0
+        self._health.failure = None
+        self._backoff.reset()
 
     def _fail(self, now: float, error: str) -> None:
         self.kill()
         if self._health.failure is None:
             self._failed_at = self.cursor
         self._health.failure = error.rstrip(".")
-        self._next_start = now + min(self._longest_backoff, 0.1 * 2.0 ** min(self._failures, 20))
-        self._failures += 1
+        self._next_start = now + self._backoff.next()

@@ -1,11 +1,8 @@
 """Numbers as people and spreadsheets write them."""
 
-from __future__ import annotations
-
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
 from typing import NamedTuple
 
 UNITS = ("%", "it/s", "ms", "sec", "s", "min", "h", "MiB", "GiB", "MB", "GB", "dB", "W")
@@ -62,8 +59,3 @@ def read_number(cell: object) -> Number | None:
         for mark, form in _FORMS.items()
     )
     return None if point is None and comma is None else Number(point, comma, unit)
-
-
-def decimal_marks(numbers: Iterable[Number]) -> set[str]:
-    """The marks that a file's unambiguous numbers use."""
-    return {"." if number.comma is None else "," for number in numbers if None in number}

@@ -1,11 +1,9 @@
 """Deciding, for a whole table, which columns are numbers and what their cells are worth."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from rankcast_daemon.importing.cells import Number, decimal_marks, is_blank, read_number
+from rankcast_daemon.importing.cells import Number, is_blank, read_number
 from rankcast_daemon.importing.table import Row, Table, listing
 
 
@@ -37,7 +35,8 @@ def read_columns(table: Table, ignore: Collection[str], decimal: str | None) -> 
         table.notes.append(f"left out {errors} cell(s) that hold a spreadsheet's error, such as #DIV/0!")
     if texts := [name for name, column in columns.items() if column.texts and not column.numbers]:
         table.notes.append(f"left out {listing(texts)}: not numbers")
-    marks = {decimal} if decimal else decimal_marks(n for column in columns.values() for n in column.numbers.values())
+    unambiguous = (number for column in columns.values() for number in column.numbers.values() if None in number)
+    marks = {decimal} if decimal else {"." if number.comma is None else "," for number in unambiguous}
     return {name: _values(name, column, table.rows, marks) for name, column in columns.items() if column.numbers}
 
 
@@ -57,9 +56,8 @@ def _values(name: str, column: Column, rows: Sequence[Row], marks: set[str]) -> 
         point, comma = number.point, number.comma
         if number.ambiguous:
             if len(marks) > 1 or (not marks and "," in str(rows[index].cells[name])):
-                raise ValueError(
-                    f"{cell(index)}, which may mean {point:g} or {comma:g}; pass --decimal . or --decimal ,"
-                )
+                cure = "pass --decimal . or --decimal ,"
+                raise ValueError(f"{cell(index)}, which may mean {point:g} or {comma:g}; {cure}")
             point = None if marks == {","} else point
         value = comma if point is None else point
         assert value is not None

@@ -1,17 +1,8 @@
 """A file's bytes as text with plain line ends."""
 
-from __future__ import annotations
-
-import codecs
+import json
 import re
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 _NOT_TEXT = (
     ((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), "a workbook or an archive; save the sheet as CSV, or unpack it"),
     ((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"), "compressed; unpack it first"),
@@ -26,29 +17,18 @@ def decode(content: bytes, encoding: str | None) -> str:
         if content.startswith(signatures):
             raise ValueError(f"it is {what}")
     try:
-        text = content.decode(encoding or _guess(content))
+        text = content.decode(encoding or json.detect_encoding(content))
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a text encoding; try utf-8, cp1252 or shift_jis") from None
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"line {line} is not {error.encoding} text; if this is a CSV or JSON file, save it as UTF-8 "
-            "or name its encoding, as in --encoding cp1252"
-        ) from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cure = "if this is a CSV or JSON file, save it as UTF-8 or name its encoding, as in --encoding cp1252"
+        raise ValueError(f"line {line} is not {error.encoding} text; {cure}") from None
+    if re.search("[0-9]\0[\t\n\r ,.;|]\0", text):  # read on, its first name would be garbled
+        raise ValueError("it is not UTF-8 text; save it as UTF-8, or name its encoding, as in --encoding utf-16-le")
     text = re.sub("\r+\n|\r", "\n", text).replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1]
     if not text.strip():
         raise ValueError("it is empty")
     return text
-
-
-def _guess(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    start = content[:200]
-    for zeros, encoding in ((start[1::2], "utf-16-le"), (start[::2], "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2:
-            return encoding
-    return "utf-8"

@@ -1,7 +1,6 @@
 """CSV and its relatives: finding the separator, the header and the rows that are data."""
 
-from __future__ import annotations
-
+import contextlib
 import csv
 import io
 import re
@@ -42,13 +41,11 @@ def read_csv(text: str) -> Table:
         where = f"line {line.number}"
         if _is_header(line):  # A log that was appended to by a second job.
             names = _names(line)
-        elif (index == 0 and not _count_numbers(line)) or _is_summary(line):
+        elif (index == 0 and not _count_numbers(line)) or plain(line.cells[0]) in _SUMMARIES:
             table.notes.append(f"left out {where}, which holds units or totals")
         elif any(line.cells[len(names) :]):
-            raise ValueError(
-                f"{where} has more cells than the {len(names)} column names; name every column, "
-                f"and put quotes around a value that holds {separator!r}"
-            )
+            cure = f"name every column, and put quotes around a value that holds {separator!r}"
+            raise ValueError(f"{where} has more cells than the {len(names)} column names; {cure}")
         else:
             table.rows.append(Row(where, dict(zip(names, line.cells, strict=False))))
     _drop_unnamed(table.rows)
@@ -61,9 +58,7 @@ def _lines(text: str, separator: str) -> Iterator[_Line]:
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if reader.line_num > number and any(
-                cell.count("\n") and _swallows(cell, separator, len(cells)) for cell in raw
-            ):
+            if reader.line_num > number and any(_swallows(cell, separator, len(cells)) for cell in raw):
                 raise ValueError(f"line {number} opens a quote that takes in the rows below it; close or remove it")
             if any(cells) and not cells[0].startswith(("# ", "//")):
                 yield _Line(number, cells)
@@ -81,11 +76,9 @@ def _swallows(cell: str, separator: str, width: int) -> bool:
 def _fit(text: str, separator: str) -> tuple[bool, int]:
     """How well a separator explains the start of the file. Ties go to ";", so that a lone "0,5" is one number."""
     lines: list[_Line] = []
-    try:
+    with contextlib.suppress(ValueError):  # If this separator wins, the real reading says what is wrong.
         for line in islice(_lines(text[: 1 << 20], separator), _LOOKAHEAD):
             lines.append(line)
-    except ValueError:
-        pass  # If this separator wins, the real reading says what is wrong.
     at = _header_index(lines)
     if at is None or (width := len(lines[at].cells)) < 2:
         return False, 0
@@ -106,10 +99,6 @@ def _is_header(line: _Line) -> bool:
         return False
     steps = find(line.cells, STEP_NAMES)
     return steps is not None and _count_names(line) > max(_count_numbers(line), 1)
-
-
-def _is_summary(line: _Line) -> bool:
-    return not line.cells[0][:1].isdigit() and plain(line.cells[0]) in _SUMMARIES
 
 
 def _header_index(lines: Sequence[_Line]) -> int | None:

@@ -1,14 +1,12 @@
 """JSON logs: a list of rows, one row a line, or an object from key to list."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from rankcast_core import limits
-from rankcast_daemon.importing import phases
+from rankcast_daemon.importing import from_dlbio
 from rankcast_daemon.importing.table import Choices, Row, Table, clean, listing, step_column
 
 _GAP = re.compile(r"(?:[\s,]|(?://|#)[^\n]*)*")
@@ -49,8 +47,7 @@ def read_json(text: str, choices: Choices) -> Table:
 
 
 def _skip_gap(text: str, at: int) -> int:
-    gap = _GAP.match(text, at)
-    return gap.end() if gap else at
+    return gap.end() if (gap := _GAP.match(text, at)) else at
 
 
 def _documents(text: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
@@ -111,18 +108,17 @@ def _flatten(value: object, *, into_lists: bool, name: str = "", depth: int = 0)
 
 def _from_lists(lists: dict[str, list[Any]], choices: Choices, table: Table) -> list[Row]:
     column = step_column(list(lists), choices)
-    if column is not None and phases.is_per_phase(lists, column):
+    if column is not None and from_dlbio.is_per_phase(lists, column):
         table.step_is_a_curve = True
-        return [_row(row.where, row.cells) for row in phases.rows(lists, column)]
+        return [_row(row.where, row.cells) for row in from_dlbio.rows(lists, column)]
     lengths = {name: len(values) for name, values in lists.items() if name not in choices.skip}
     if column is None and len(set(lengths.values())) > 1:
         table.notes.append("the lists differ in length, and each was numbered from 0")
     for name, length in lengths.items():
         if column is not None and length != len(lists[column]):
-            raise ValueError(
-                f"{name!r} has {length} values and {column!r} has {len(lists[column])}, so their steps are unknown; "
-                f"fill the gaps with null, or pass --by-position or --skip {name!r}"
-            )
+            found = f"{name!r} has {length} values and {column!r} has {len(lists[column])}"
+            cure = f"fill the gaps with null, or pass --by-position or --skip {name!r}"
+            raise ValueError(f"{found}, so their steps are unknown; {cure}")
     return [
         _row(f"entry {index + 1}", {name: values[index] for name, values in lists.items() if index < len(values)})
         for index in range(max(lengths.values(), default=0))

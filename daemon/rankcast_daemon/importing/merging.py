@@ -1,26 +1,19 @@
 """Which of a file's points a run does not have yet."""
 
-from __future__ import annotations
-
-import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from rankcast_core import events
-from rankcast_core.history import Ledger, Scalar
-from rankcast_daemon.importing.points import Point
+from rankcast_core.runfolder.history import Contents
+from rankcast_core.runfolder.points import Scalar
+from rankcast_daemon.importing.parse import Point
 
 
 def logged(run_dir: Path, keys: Collection[str]) -> dict[str, list[Scalar]]:
     """The run's visible points under these keys."""
-    ledger = Ledger()
-    for event, _ in events.scan(run_dir):
-        if event is not None and (event.kind == "launch" or (event.kind == "scalar" and event.key in keys)):
-            with contextlib.suppress(ArithmeticError):
-                ledger.add(event)
-    return {key: points for (_, key), points in ledger.visible().items()}
+    curves = Contents(run_dir).curves
+    return {key: curves.scalars(curves.select(key)) for key in curves.keys() if key in keys}  # noqa: SIM118
 
 
 def new_points(points: Sequence[Point], present: dict[str, list[Scalar]], *, keep_existing: bool) -> list[Point]:
@@ -34,10 +27,9 @@ def new_points(points: Sequence[Point], present: dict[str, list[Scalar]], *, kee
         if not (waiting := values.get((point.key, point.step))):
             new.append(point)
         elif not _same(old := waiting.pop(), point.value) and not keep_existing:
-            raise ValueError(
-                f"it has {point.value:g} for {point.key!r} at step {point.step}, where the run has {old:g}; "
-                "use another folder, or pass --prefix NAME to keep both, or --keep-existing to add only new steps"
-            )
+            found = f"it has {point.value:g} for {point.key!r} at step {point.step}, where the run has {old:g}"
+            cure = "use another folder, or pass --prefix NAME to keep both, or --keep-existing to add only new steps"
+            raise ValueError(f"{found}; {cure}")
     return new
 
 

@@ -1,20 +1,16 @@
 """What both readers produce, and how special columns are recognised."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-STEP_NAMES = ("step", "globalstep", "trainerglobalstep", "iteration", "iter", "epoch")
+STEP_NAMES = ("step", "globalstep", "trainerglobalstep", "iteration", "iter", "epoch", "timetotaltimesteps")
 
 
 @dataclass(frozen=True)
 class Choices:
-    """The command's options."""
-
     step: str | None = None
     by_position: bool = False
     decimal: str | None = None
@@ -55,7 +51,6 @@ def find(names: Iterable[str], wanted: Sequence[str]) -> str | None:
 
 
 def named(names: Sequence[str], name: str, option: str) -> str:
-    """The column that the user means by `name`."""
     found = name if name in names else find(names, [plain(name)])
     if found is None:
         raise ValueError(f"{option} names {name!r}, which is not in the file; it has {listing(names)}")

@@ -1,7 +1,5 @@
 """Finding the column that says when each row was logged."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -25,19 +23,15 @@ def read_times(rows: Sequence[Row], names: Sequence[str]) -> tuple[str | None, d
     """
     for name in filter(None, (find(names, [wanted]) for wanted in _NAMES)):
         cells = {index: row.cells[name] for index, row in enumerate(rows) if not is_blank(row.cells.get(name))}
-        readers: list[Callable[[object], float]] = [_unix, _iso]
-        if plain(name) in _DATE_NAMES:
-            readers.append(_spreadsheet_days)
-        for reader in readers:
+        for reader in (_unix, _iso, _spreadsheet_days) if plain(name) in _DATE_NAMES else (_unix, _iso):
             if times := _read_all(cells, reader):
                 return name, times
         readings = [times for day in _DAYS if (times := _read_all(cells, partial(_spelled, day=day)))]
         for index in cells if readings else ():
             if any(times[index] != readings[0][index] for times in readings):
-                raise ValueError(
-                    f"{rows[index].where} has {cells[index]!r} under {name!r}, where the day or the month may come "
-                    f"first; write dates as 2024-12-31, or pass --skip {name!r}"
-                )
+                found = f"{rows[index].where} has {cells[index]!r} under {name!r}"
+                cure = f"write dates as 2024-12-31, or pass --skip {name!r}"
+                raise ValueError(f"{found}, where the day or the month may come first; {cure}")
         if readings:
             return name, readings[0]
     return None, {}
@@ -60,7 +54,7 @@ def _within(cell: object, low: float, high: float, scales: Sequence[float] = (1,
 
 
 def _unix(cell: object) -> float:
-    return _within(cell, 1e9, 1e10, (1, 1e3, 1e6, 1e9))
+    return _within(cell, 1e9, 1e10, (1, 1e3, 1e6, 1e9))  # In seconds, milliseconds, microseconds or nanoseconds.
 
 
 def _spreadsheet_days(cell: object) -> float:

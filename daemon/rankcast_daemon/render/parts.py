@@ -1,12 +1,10 @@
 """Reading the parts of a point so that a bad one costs only itself."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from rankcast_core.errors import InvalidRecord
-from rankcast_core.parcel import Parcel
+from rankcast_core.protocol.parcel import Parcel
 
 Parts = Sequence[tuple[int, Parcel]]
 T = TypeVar("T")
@@ -29,7 +27,6 @@ def read_each(parts: Parts, read: Callable[[Parcel], T]) -> tuple[list[T], list[
 
 
 def printable(value: object, longest: int) -> str:
-    """A parcel's string, cut to length."""
     if not isinstance(value, str):
         raise TypeError(f"a {type(value).__name__} in place of text")
     return value[:longest]

@@ -1,7 +1,5 @@
 """What a renderer gives back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +14,7 @@ class File:
 @dataclass(frozen=True)
 class Rendered:
     kind: str
-    """The kind of the event to write; `rankcast_core.events.Event` lists what each carries."""
+    """The kind of the event to write; `rankcast_core.runfolder.events.Event` lists what each carries."""
     data: dict[str, Any] = field(default_factory=dict)
     """Strict JSON."""
     file: File | None = None

@@ -1,1 +1,1 @@
-"""One file per sink. Importing this package imports none of them."""
+"""One file or folder for each sink, and `base`, which says what a sink is. This imports none of them."""

@@ -1,1 +1,1 @@
-"""The TensorBoard sink: `sink` decides what to write, `summaries` encodes it, and `files` stores it."""
+"""The TensorBoard sink: `sink` decides what to write, `summaries` encodes it, and `event_files` stores it."""

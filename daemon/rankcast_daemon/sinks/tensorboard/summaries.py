@@ -1,7 +1,5 @@
 """Events as TensorBoard's protocol buffers, under the tags and plugin names that torch's `SummaryWriter` uses."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -9,17 +7,15 @@ from typing import Any
 
 from tensorboard.compat.proto import event_pb2, types_pb2
 
-from rankcast_core.events import Event
-
-_SUMMARY_FIELD, _UNKNOWN_FIELD = 5 << 3 | 2, 15 << 3 | 2
+from rankcast_core.runfolder.events import Event
 
 
 def _utf8(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def header(time: float) -> bytes:
-    return bytes(event_pb2.Event(wall_time=time, file_version="brain.Event:2").SerializeToString())
+def header(time: float, version: int = 2) -> bytes:
+    return bytes(event_pb2.Event(wall_time=time, file_version=f"brain.Event:{version}").SerializeToString())
 
 
 def start(time: float, step: int) -> bytes:
@@ -28,30 +24,28 @@ def start(time: float, step: int) -> bytes:
     return bytes(message.SerializeToString())
 
 
+def nothing(time: float, step: int) -> bytes:
+    return bytes(event_pb2.Event(wall_time=time, step=step, summary={}).SerializeToString())
+
+
 def graph(event: Event) -> bytes:
     assert event.path is not None
     return bytes(event_pb2.Event(wall_time=event.time, graph_def=event.path.read_bytes()).SerializeToString())
 
 
-class Scalars:
-    """Encodes scalars through one message, which is several times quicker than building one each time."""
+def scalar_head(time: float, step: int) -> bytes:
+    """A scalar's record is this, then `scalar_body`, then its value as a float32."""
+    return bytes(event_pb2.Event(wall_time=time, step=step).SerializeToString())
 
-    def __init__(self) -> None:
-        self._renew()
 
-    def _renew(self) -> None:
-        # A message keeps the memory of every string that it has held.
-        self._message, self._uses_left = event_pb2.Event(), 4096
-        self._value = self._message.summary.value.add()
+def scalar_body(tag: str) -> bytes:
+    message = event_pb2.Event()
+    message.summary.value.add(tag=_utf8(tag), simple_value=0)
+    return bytes(message.SerializeToString()[:-4])
 
-    def encode(self, event: Event) -> bytes:
-        self._uses_left -= 1
-        if not self._uses_left:
-            self._renew()
-        message, value = self._message, self._value
-        message.wall_time, message.step = event.time, event.step
-        value.tag, value.simple_value = _utf8(event.key), event.value
-        return message.SerializeToString()  # type: ignore[no-any-return]
+
+def _scalar(event: Event, value: Any) -> None:
+    value.simple_value = event.value
 
 
 def _histogram(event: Event, value: Any) -> None:
@@ -66,7 +60,6 @@ def _histogram(event: Event, value: Any) -> None:
 
 
 def _text(event: Event, value: Any) -> None:
-    value.tag += "/text_summary"
     value.metadata.plugin_data.plugin_name = "text"
     value.tensor.dtype = types_pb2.DT_STRING
     value.tensor.tensor_shape.dim.add(size=1)
@@ -74,11 +67,8 @@ def _text(event: Event, value: Any) -> None:
 
 
 def _image(event: Event, value: Any) -> None:
-    path = event.files.get("gif", event.path)
-    assert path is not None
     value.image.width, value.image.height = event.data.get("width", 0), event.data.get("height", 0)
     value.image.colorspace = 3
-    value.image.encoded_image_string = path.read_bytes()
 
 
 def _audio(event: Event, value: Any) -> None:
@@ -91,6 +81,7 @@ def _audio(event: Event, value: Any) -> None:
 
 
 SUMMARIES: Mapping[str, Callable[[Event, Any], None]] = {
+    "scalar": _scalar,
     "histogram": _histogram,
     "text": _text,
     "image": _image,
@@ -100,10 +91,36 @@ SUMMARIES: Mapping[str, Callable[[Event, Any], None]] = {
 }
 
 
-def summary(event: Event) -> bytes:
+def summary(event: Event, tag: str) -> bytes:
     message = event_pb2.Event(wall_time=event.time, step=event.step)
-    SUMMARIES[event.kind](event, message.summary.value.add(tag=_utf8(event.key)))
+    SUMMARIES[event.kind](event, message.summary.value.add(tag=_utf8(tag)))
+    if SUMMARIES[event.kind] is _image:
+        path = event.files.get("gif", event.path)
+        assert path is not None
+        return _with_picture(message, path.read_bytes())
     return message.SerializeToString()  # type: ignore[no-any-return]
+
+
+def _with_picture(message: Any, picture: bytes) -> bytes:
+    """The bytes that protobuf makes with `encoded_image_string` set, in one copy of the picture instead of four.
+
+    The picture is the last field of the image, which is the last of its value, and so on outwards.
+    """
+    value, head = message.summary.value[0], b""
+    for holder, name in (
+        (value.image, "encoded_image_string"),
+        (value, "image"),
+        (message.summary, "value"),
+        (message, "summary"),
+    ):
+        holder.ClearField(name)
+        field = holder.DESCRIPTOR.fields_by_name[name].number << 3 | 2
+        head = holder.SerializeToString() + bytes([field]) + _varint(len(head) + len(picture)) + head
+    return head + picture
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def hparams(time: float, config: Mapping[str, Any]) -> bytes:
@@ -140,13 +157,3 @@ def _flatten(config: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]
             yield from _flatten(setting, f"{prefix}{name}/")
         else:
             yield prefix + name, setting
-
-
-def voided(from_step: int, payload: bytes) -> bytes:
-    """A summary at or after `from_step` as a record of the same length that readers pass over; else `payload`."""
-    message = event_pb2.Event.FromString(payload)
-    if message.step < from_step or not message.HasField("summary"):
-        return payload
-    message.ClearField("summary")
-    at = message.ByteSize()
-    return payload[:at] + bytes([_UNKNOWN_FIELD]) + payload[at + 1 :] if payload[at] == _SUMMARY_FIELD else payload

@@ -1,1 +1,1 @@
-"""The W&B sink: `sink` decides what to send, `values` converts it, `client` drives the SDK, `ledger` remembers."""
+"""The W&B sink: `sink` decides what to send and `launch_options` where, `values` converts it, `sdk` sends it."""

@@ -12,12 +12,14 @@ import wandb
 from numpy.typing import NDArray
 from PIL import Image
 
-from rankcast_core import limits, runfolder
-from rankcast_core.events import MEDIA_KINDS, Event
+from rankcast_core import limits
+from rankcast_core.runfolder import layout
+from rankcast_core.runfolder.events import Event
+from rankcast_daemon.sinks.wandb import table
 
 STEP = "global_step"
-KINDS = MEDIA_KINDS | {"scalar", "histogram", "text"}
 _BINS = 512
+_TABLE_NAME_CHARACTERS = 100
 _IGNORED = 255
 _OTHERS = 254
 _MASKS = {"target": "ground truth", "prediction": "prediction"}
@@ -40,9 +42,42 @@ def columns(event: Event) -> dict[str, Any]:
         case "audio":
             return {name: wandb.Audio(path, sample_rate=event.data.get("sample_rate"))}
         case "segmentation" if "masks" in event.files:
-            return {name: wandb.Image(path), f"{name}_masks": _mask_table(event)}
+            return {name: _image(event), _table_name(f"{name}_masks"): _mask_table(event)}
+        case "table":
+            return {_table_name(name): table.of_event(event)}
         case _:
-            return {name: wandb.Image(path)}
+            return {name: _image(event)}
+
+
+def _table_name(name: str) -> str:
+    """A table is also an artifact, whose name is shorter than a key's can be."""
+    return name if len(name) <= _TABLE_NAME_CHARACTERS else layout.hashed_name(name[:80].rstrip("/"), name)
+
+
+def _image(event: Event) -> wandb.Image:
+    """With boxes, it is the picture without them, since W&B draws them itself and lets the reader filter them."""
+    if not event.data.get("boxes") or "plain" not in event.files:
+        return wandb.Image(str(event.path))
+    names = {int(number): str(name) for number, name in (event.data.get("class_names") or {}).items()}
+    unnamed = next(number for number in range(len(names) + 1) if number not in names)
+    layers = {}
+    for layer, boxes in event.data["boxes"].items():
+        found = [_box(box, names, unnamed) for box in boxes]
+        labels = {it["class_id"]: names.get(it["class_id"], "box") for it in found}
+        layers[layer] = {"box_data": found, "class_labels": labels | names}
+    return wandb.Image(str(event.files["plain"]), boxes=layers)
+
+
+def _box(box: Mapping[str, Any], names: Mapping[int, str], unnamed: int) -> dict[str, Any]:
+    number, score = box.get("class"), box.get("score")
+    words = [] if number is None else [names.get(number, f"class {number}")]
+    found = {
+        "position": dict(zip(("minX", "minY", "maxX", "maxY"), box["box"], strict=True)),
+        "domain": "pixel",
+        "class_id": unnamed if number is None else number,
+        "box_caption": " ".join(words if score is None else [*words, f"({score:.2f})"]),
+    }
+    return found if score is None else found | {"scores": {"score": score}}
 
 
 def column(event: Event) -> str:
@@ -52,7 +87,7 @@ def column(event: Event) -> str:
         key = f"logged/{key}"
     if event.kind in ("scalar", "histogram"):
         return key
-    return runfolder.key_folder(key).relative_to(runfolder.MEDIA).as_posix() if _is_unfit(key) else key
+    return layout.key_folder(key).relative_to(layout.MEDIA).as_posix() if _is_unfit(key) else key
 
 
 def _is_unfit(key: str) -> bool:

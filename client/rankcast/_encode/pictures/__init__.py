@@ -1,0 +1,1 @@
+"""Batches of pictures, checked and laid out as parcels."""

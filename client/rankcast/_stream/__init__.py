@@ -1,0 +1,1 @@
+"""This process's ring, and the thread that sends it."""

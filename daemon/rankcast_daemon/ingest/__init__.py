@@ -1,0 +1,1 @@
+"""Offers into checked records and parcel files."""

@@ -1,0 +1,1 @@
+"""Locks, whole-file writes, retries and msgpack. It knows nothing of runs."""

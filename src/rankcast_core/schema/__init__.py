@@ -1,0 +1,1 @@
+"""What can be logged, and where it can go."""

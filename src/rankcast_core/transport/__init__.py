@@ -1,0 +1,1 @@
+"""Finding a daemon, and sending it a ring."""

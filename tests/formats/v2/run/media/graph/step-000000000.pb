@@ -1,0 +1,3 @@
+
+
+Linear/LinearLinear"
