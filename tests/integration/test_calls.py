@@ -12,6 +12,7 @@ from PIL import Image
 
 import rankcast
 from rankcast._encode import checks
+from tests.support.pictures import comparable
 
 
 @pytest.fixture
@@ -214,8 +215,8 @@ def test_repeated_calls_follow_every_change_of_values_form_and_options(tmp_path)
             run.images("same", value, step, **options)
             run.images(f"fresh-{step}", value, step, **options)
     history = rankcast.read(tmp_path)
-    fresh = [history.media(f"fresh-{step}")[0].path.read_bytes() for step in range(len(calls))]
-    assert [item.path.read_bytes() for item in history.media("same")] == fresh
+    fresh = [comparable(history.media(f"fresh-{step}")[0].path.read_bytes()) for step in range(len(calls))]
+    assert [comparable(item.path.read_bytes()) for item in history.media("same")] == fresh
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e4m3fn])

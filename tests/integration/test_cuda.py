@@ -17,6 +17,7 @@ from rankcast_core import limits
 from rankcast_core.timeouts import TIMEOUTS
 from tests.integration.test_gpu import every_call, values
 from tests.support import jobs, simulated_gpu
+from tests.support.pictures import comparable
 from tests.support.trainer import manifest
 
 
@@ -98,7 +99,8 @@ def test_a_keys_records_keep_their_order_on_every_path(start, simulated, run_dir
     simulated.finish()
     assert run.close().pending == 0 and values(run_dir, "x") == [0, 1, 2, 3, 4, 5]
     pictures = rankcast.read(run_dir).media("im")
-    assert [item.step for item in pictures] == [0, 1, 2, 3] and len({item.path.read_bytes() for item in pictures}) == 1
+    assert [item.step for item in pictures] == [0, 1, 2, 3]
+    assert len({comparable(item.path.read_bytes()) for item in pictures}) == 1
 
 
 def test_values_on_the_cpu_keep_their_quick_paths(start, monkeypatch):

@@ -10,6 +10,7 @@ from PIL import Image
 
 import rankcast
 from tests.support import jobs
+from tests.support.pictures import comparable
 
 REAL = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 real_only = pytest.mark.parametrize("gpu", [pytest.param("real", marks=REAL)], indirect=True)
@@ -117,10 +118,10 @@ def contents(run_dir):
     found = {"kept": [item.path.read_bytes() for item in history.kept("batch")]}
     for key in history.keys():  # noqa: SIM118
         found[key] = [(it.step, repr(it.value), it._weight) for it in history.scalars(key)]
-        found[key] += [(it.step, it.path.read_bytes()) for it in history.media(key)]
+        found[key] += [(it.step, comparable(it.path.read_bytes())) for it in history.media(key)]
         found[key] += [(it.step, it.edges, it.counts) for it in history.histograms(key)]
         found[key] += [(it.step, it.text) for it in history.texts(key)]
-        found[key] += [row[1].read_bytes() for it in history.tables(key) for row in it.rows]
+        found[key] += [comparable(row[1].read_bytes()) for it in history.tables(key) for row in it.rows]
     return found
 
 

@@ -64,6 +64,14 @@ def pixels(rendered):
     return np.asarray(Image.open(io.BytesIO(rendered.file.content)))
 
 
+def comparable(content):
+    """A PNG's pixels, and any other file's bytes. Now and then ISA-L packs the same pixels into other bytes."""
+    if not content.startswith(b"\x89PNG"):
+        return content
+    image = Image.open(io.BytesIO(content))
+    return image.mode, image.size, image.tobytes()
+
+
 def picture(value, **options):
     return pixels(logged("images", value, **options))
 

@@ -168,7 +168,7 @@ def test_no_caption_breaks_a_picture(text):
 def test_a_script_is_drawn_with_a_system_font_or_hinted_at():
     first, second = (logged("images", np.zeros((9, 90)), captions=text) for text in ("кот", "пёс"))
     if any("DejaVuSans" in path for path in fonts._installed()):
-        assert first.file != second.file and not first.hints
+        assert not np.array_equal(pixels(first), pixels(second)) and not first.hints
     assert "install" in logged("images", np.zeros((9, 90)), captions="\U00016e97").hints["font"]
 
 

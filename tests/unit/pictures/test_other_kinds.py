@@ -141,7 +141,7 @@ def test_an_overview_fits_pictures_of_any_size_and_survives_a_bad_file(tmp_path)
     assert areas == pytest.approx([512 * 26, 256 * 512, 512 * 512], abs=1000)  # the text has greys too
     assert (rendered.data["keys"], rendered.path) == (list(files)[:3], "overview_0000007.png")
     assert "torn" in rendered.hints["unreadable"]
-    assert overview(8, list(found)).file != rendered.file
+    assert not np.array_equal(pixels(overview(8, list(found))), sheet)
     with pytest.raises(ValueError, match="at the same step"):
         overview(7, ["absent"])
     with pytest.raises(ValueError, match="limit"):

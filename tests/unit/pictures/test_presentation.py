@@ -30,7 +30,8 @@ def test_every_call_takes_them():
     assert np.array_equal(pixels(run.render()), GRID)
     assert logged("video", INPUTS, **undo).file == logged("video", BYTES).file
     masks = {"target": BYTES[:, 0] // 64}
-    assert logged("segmentation", INPUTS, **masks, **undo).file == logged("segmentation", BYTES, **masks).file
+    undone, plain = logged("segmentation", INPUTS, **masks, **undo), logged("segmentation", BYTES, **masks)
+    assert np.array_equal(pixels(undone), pixels(plain))
 
 
 def test_either_alone_one_for_all_channels_and_a_range_after_them():
@@ -98,7 +99,7 @@ def test_text_stays_upright_and_images_stay_in_order():
 def test_masks_turn_over_too():
     ids = BYTES[:, 0] // 64
     found = logged("segmentation", BYTES, target=ids, origin="lower")
-    assert found.file == logged("segmentation", BYTES[:, :, ::-1], target=ids[:, ::-1]).file
+    assert np.array_equal(pixels(found), pixels(logged("segmentation", BYTES[:, :, ::-1], target=ids[:, ::-1])))
     assert np.array_equal(np.load(io.BytesIO(found.extras["masks"].content))["target_1"], ids[1, ::-1])
 
 

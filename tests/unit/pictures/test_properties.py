@@ -13,7 +13,7 @@ from rankcast_core.errors import InvalidRecord
 from rankcast_core.protocol.parcel import Parcel
 from rankcast_core.schema import pictures
 from rankcast_daemon.render.kinds import render
-from tests.support.pictures import Recorder, gif_frames, logged, picture, pixels, tiled
+from tests.support.pictures import Recorder, comparable, gif_frames, picture, pixels, tiled
 
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.int64]
 DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -161,7 +161,8 @@ def test_a_damaged_part_costs_only_itself(kind, good):
         if rendered.failures and "sample_rate is" not in rendered.failures[0]:  # the first valid rate wins
             failed += 1
             assert rendered.failures[0].startswith("rank 0: ")
-            assert (rendered.file, rendered.data) == (alone.file, alone.data)
+            found, expected = (it.file and comparable(it.file.content) for it in (rendered, alone))
+            assert (found, rendered.data) == (expected, alone.data)
     assert failed >= 2
     with pytest.raises(ValueError, match="malformed"):
         render(kind, "k", 0, [(0, damaged[0])])
@@ -175,7 +176,7 @@ def test_the_renderer_checks_limits_and_paths_itself():
         with pytest.raises(ValueError, match=message):
             render("images", "k", 0, [(0, parcel((4, 4), **options))])
     rendered = render("images", "k", 0, [(0, parcel((1, 20_000))), (1, parcel((20_000, 1)))])
-    assert rendered.file == logged("images", np.zeros((1, 20_000))).file
+    assert np.array_equal(pixels(rendered), picture(np.zeros((1, 20_000))))
     assert "limit of 256" in rendered.failures[0]
     with pytest.raises(ValueError, match="upgrade"):
         render("png", "k", 0, [])

@@ -116,7 +116,7 @@ def test_large_scores_are_reduced_before_the_copy_to_the_same_picture(convert, m
     run = Recorder()
     run.segmentation("k", IMAGES, 0, prediction=convert(scores))
     assert run.records[0][2].arrays["prediction"][0].shape == (1, 6, 80)
-    assert run.render().file == copied.file
+    assert np.array_equal(pixels(run.render()), pixels(copied))
     assert (pixels(copied) == [255, 0, 255]).all(axis=-1).any()
 
 
