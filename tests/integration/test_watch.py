@@ -228,3 +228,15 @@ def test_replicas_count_once_and_shards_add_up(tmp_path):
         assert finite == pytest.approx({key: expected["4"][key] for key in finite}) and "weights/2.bias" in finite
         assert [sum(it.counts) for it in history.histograms("weights/0.weight/histogram")] == [20] * 3
         assert [(alert.ranks, alert.key) for alert in history.alerts] == [([1], "loss")]
+
+
+def test_watching_and_stopping_leaves_nothing_on_later_calls(run_dir):
+    models = [nn.Linear(1, 1), nn.Linear(1, 1)]
+    with rankcast.init(run_dir, sinks=["files"], strict=True) as run:
+        plain = run._recorder.stream.append
+        for _ in range(600):  # as many wrappers would be past Python's limit on recursion
+            assert all(run.watch(model) for model in models)
+            run._stop_watching(run)  # what `wandb.unwatch` calls
+        assert run.scalar("loss", 1.0, 0)
+        assert run._recorder.stream.append == plain and not run._recorder.on_staged
+    assert [it.value for it in rankcast.read(run_dir).scalars("loss")] == [1.0]

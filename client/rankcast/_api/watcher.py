@@ -46,8 +46,11 @@ def watch(run: Run, model: Any, every: Any, histograms: bool) -> None:
 
 
 def stop(run: Run) -> None:
-    for watcher in _watchers.pop(run, ()):
+    stream, run._recorder.on_staged = run._recorder.stream, []
+    for watcher in reversed(_watchers.pop(run, ())):
         watcher.stop()
+        if stream.append == watcher.append:  # not so once `keep` has wrapped it, or after a fork
+            stream.append = watcher._append
 
 
 def pass_over(run: Run, step: Any) -> bool:
