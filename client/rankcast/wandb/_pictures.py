@@ -134,7 +134,7 @@ class Images(Media):
     def send(self, run: Run, key: str, step: int, ranks: Ranks) -> None:
         images, (batch, names, options) = self._images, self._arguments()
         masks = {
-            name: [it._masks.get(name, np.full(it._pixels.shape[:2], -1)) for it in images]
+            name: [it._masks[name] if name in it._masks else np.full(it._pixels.shape[:2], -1) for it in images]
             for name in dict.fromkeys(name for image in images for name in image._masks)
         }
         if masks:

@@ -189,19 +189,19 @@ class Stragglers:
         steps, self._logged_at = np.array(evidence.pace.steps, float), evidence.pace.logged_at
         end = min(steps[-1, 0], now - TIMEOUTS.pulse)
         first = max(steps[1, 0], self._since)  # the first step may compile
-        window = None
-        for seconds in _WINDOWS:
-            if window is None or window.start > first:
-                if end - first < _WINDOWS[0] * 2 / 3:
-                    return
-                window = _Window(evidence, steps, max(end - seconds, first), end)
-                slow, others, loss = window.culprits()
-                if slow and not (alert and self._has_recovered(alert["ranks"], steps, end)):
-                    self._report(window.finding(slow, others, loss), slow[0].rank)
-                    return
+        if end - first < _WINDOWS[0] * 2 / 3:
+            return
         if alert and self._has_recovered(alert["ranks"], steps, end):
             self._book.change(alert, resolved=True)
             self._since = end
+            return
+        for seconds in _WINDOWS:
+            window = _Window(evidence, steps, max(end - seconds, first), end)
+            slow, others, loss = window.culprits()
+            if slow:
+                self._report(window.finding(slow, others, loss), slow[0].rank)
+            if slow or window.start <= first:
+                return
 
     def _report(self, finding: Finding, slowest: Rank) -> None:
         alert = self._book.open(STRAGGLER)

@@ -12,11 +12,16 @@ T = TypeVar("T")
 
 def read_each(parts: Parts, read: Callable[[Parcel], T]) -> tuple[list[T], list[str]]:
     """What `read` makes of each good part, and why it refused the others. Raises `ValueError` if it refuses all."""
+    return read_ranked(parts, lambda _, parcel: read(parcel))
+
+
+def read_ranked(parts: Parts, read: Callable[[int, Parcel], T]) -> tuple[list[T], list[str]]:
+    """As `read_each`, and `read` is also given the part's rank."""
     good: list[T] = []
     causes: list[tuple[int, str]] = []
     for rank, parcel in parts:
         try:
-            good.append(read(parcel))
+            good.append(read(rank, parcel))
         except InvalidRecord as error:
             causes.append((rank, str(error)))
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:

@@ -24,6 +24,8 @@ class Cache:
         self.bytes = 0
         self._most_bytes = most_bytes
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._large: Hashable = None
+        """The name of the one entry that is past the limit by itself."""
         self._lock = threading.Lock()
         self._builders: weakref.WeakValueDictionary[Hashable, threading.Semaphore] = weakref.WeakValueDictionary()
 
@@ -59,21 +61,17 @@ class Cache:
         self._entries[name] = entry
         self.bytes += entry.size
         if entry.size > self._most_bytes:
-            for other in [it for it, old in self._entries.items() if old.size > self._most_bytes and it != name]:
-                self._drop(other)
-        if self.bytes > self._most_bytes:
-            ordinary = [it for it, old in self._entries.items() if old.size <= self._most_bytes]
-            room = self._most_bytes if len(ordinary) == len(self._entries) else self._most_bytes // 4
-            excess = sum(self._entries[it].size for it in ordinary) - room
-            for other in ordinary:
-                if excess <= 0 or other == name:
-                    break
-                excess -= self._drop(other)
+            self._drop(self._large)
+            self._large = name
+        most = self._most_bytes if self._large is None else self._most_bytes // 4 + self._entries[self._large].size
+        while self.bytes > most and (oldest := next(it for it in self._entries if it != self._large)) != name:
+            self._drop(oldest)
 
-    def _drop(self, name: Hashable) -> int:
-        size = self._entries.pop(name).size if name in self._entries else 0
-        self.bytes -= size
-        return size
+    def _drop(self, name: Hashable) -> None:
+        if name in self._entries:
+            self.bytes -= self._entries.pop(name).size
+        if name == self._large:
+            self._large = None
 
 
 def weigh(value: object, effort: int = 2000, seen: set[int] | None = None) -> int:

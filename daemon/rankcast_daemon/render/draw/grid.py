@@ -13,7 +13,7 @@ from rankcast_daemon.render.draw import hints as advice
 from rankcast_daemon.render.draw import tiles, value_range
 from rankcast_daemon.render.draw.places import Tile
 from rankcast_daemon.render.draw.samples import Sample
-from rankcast_daemon.render.parts import Parts, read_each
+from rankcast_daemon.render.parts import Parts, read_ranked
 
 Arrangement = Callable[["Plan"], tuple[int, int]]
 """Gives a grid's rows and columns."""
@@ -53,11 +53,9 @@ def gather(
 ) -> tuple[Plan, list[Sample], list[str]]:
     """The samples of all parts in order, and the failures. A part fails if it would take the grid past a limit."""
     plan: Plan | None = None
-    ranks = (rank for rank, _ in parts)
 
-    def admit(parcel: Parcel) -> list[Sample]:
+    def admit(rank: int, parcel: Parcel) -> list[Sample]:
         nonlocal plan
-        rank = next(ranks)
         if samples := read(parcel):
             for sample in samples:
                 sample.rank = rank
@@ -67,7 +65,7 @@ def gather(
             plan = grown
         return samples
 
-    groups, failures = read_each(parts, admit)
+    groups, failures = read_ranked(parts, admit)
     if plan is None:
         raise ValueError(failures[0] if failures else "every rank's batch is empty; log it only when it has an image")
     return plan, [sample for group in groups for sample in group], failures

@@ -18,8 +18,8 @@ from rankcast_core.protocol.parcel import Parcel
 from rankcast_core.schema import confusion, pictures
 from rankcast_core.schema.confusion import CONFUSION, COUNTS
 from rankcast_daemon.render.codecs import png
-from rankcast_daemon.render.draw import fonts, matrix
-from rankcast_daemon.render.parts import Parts, printable, read_each
+from rankcast_daemon.render.draw import fonts, marks, matrix
+from rankcast_daemon.render.parts import Parts, read_each, read_ranked
 from rankcast_daemon.render.result import File, Rendered
 
 _FLOAT_TARGET = "its target has fractions or NaN; pass class ids, or one-hot in the shape of the scores"
@@ -50,7 +50,6 @@ class _Sum:
 
 def render(parts: Parts, _step: int = 0, earlier: Mapping[str, Path] | None = None) -> Rendered:
     total, hints = _load(earlier[COUNTS]) if earlier else _Sum(), dict[str, str]()
-    ranks = {id(parcel): rank for rank, parcel in parts}
 
     def look(parcel: Parcel) -> None:
         """Probabilities and logits are told apart on all parts, as a small batch of logits may lie in 0 to 1."""
@@ -59,12 +58,12 @@ def render(parts: Parts, _step: int = 0, earlier: Mapping[str, Path] | None = No
             if may_be and _is_binary(part := _read(parcel)):
                 total.are_logits = bool(((part.prediction < 0) | (part.prediction > 1)).any())
 
-    def count(parcel: Parcel) -> None:
+    def count(rank: int, parcel: Parcel) -> None:
         _add(total, _read(parcel), hints)
-        total.ranks.add(ranks[id(parcel)])
+        total.ranks.add(rank)
 
     read_each(parts, look)
-    _, failures = read_each(parts, count)
+    _, failures = read_ranked(parts, count)
     if not len(total.counts):
         raise ValueError("every batch is empty or ignored; log it only when it has a sample, or pass num_classes")
     names = [total.names.get(number, str(number)) for number in range(len(total.counts))]
@@ -79,8 +78,7 @@ def render(parts: Parts, _step: int = 0, earlier: Mapping[str, Path] | None = No
 
 def _read(parcel: Parcel) -> _Part:
     options = pictures.Options.read(parcel.options)
-    given = parcel.options.get("class_names", ())
-    names = {int(number): printable(name, pictures.CAPTION_CHARACTERS) for number, name in given}
+    names = marks.class_names(parcel)
     # A name for the ignored id makes no class, unless it follows on from the others.
     last = max((number for number in names if number != options.ignore_index or number < len(names)), default=-1)
     classes, scored = options.num_classes or last + 1, int(parcel.options.get("scored", 0))

@@ -14,17 +14,17 @@ from rankcast_core.protocol.parcel import Parcel
 from rankcast_core.runfolder import events
 from rankcast_core.runfolder.tables import TABLE, Content, joined, with_ranks
 from rankcast_core.schema import pictures, tables
-from rankcast_daemon.render.codecs import markdown
-from rankcast_daemon.render.kinds import images
-from rankcast_daemon.render.parts import Parts, printable, read_each
+from rankcast_daemon.render.codecs import markdown, png
+from rankcast_daemon.render.draw import grid, samples
+from rankcast_daemon.render.parts import Parts, printable, read_ranked
 from rankcast_daemon.render.result import File, Rendered
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 def render(parts: Parts) -> Rendered:
-    reader, ranks = _Reader(), {id(parcel): rank for rank, parcel in parts}
-    found, failures = read_each(parts, lambda parcel: reader.read(ranks[id(parcel)], parcel))
+    reader = _Reader()
+    found, failures = read_ranked(parts, reader.read)
     rendered = from_rows(*joined(found))
     if reader.texts:
         rendered.data["given_text"] = "\n\n".join(reader.texts)
@@ -96,10 +96,10 @@ class _Reader:
             arrays.setdefault(owner, {})[inner] = group
         files, pixels = [], self._pixels
         for number, options in enumerate(parcel.options["pictures"]):
-            drawn = images.render([(0, Parcel(options, arrays[f"picture-{number}"]))])
+            plan, found, _ = grid.gather([(0, Parcel(options, arrays[f"picture-{number}"]))], samples.read)
+            drawn = grid.draw(plan, found)
             pictures.check_extent(1, pixels := pixels + drawn.data["width"] * drawn.data["height"], 0)
-            assert drawn.file is not None
-            files.append(drawn.file)
+            files.append(File(".png", png.encode(drawn.pixels[0])))
             if "clipped" in drawn.hints:  # its own cure is an option that a cell does not have
                 seen = drawn.hints["clipped"].partition(";")[0]
                 self.hints["clipped"] = f"in a picture, {seen}; scale floats to 0 to 1, or pass bytes"
