@@ -24,6 +24,7 @@ import psutil
 
 import rankcast
 from benchmarks import report
+from benchmarks.scaling import peak_bytes
 from rankcast_core.runfolder import layout
 from rankcast_daemon.sinks.gallery.indexer import Indexer
 from tests.support import browser, jobs, tensorboard
@@ -154,8 +155,7 @@ def drive(page, server, names, steps):
     page.evaluate(_CHANGE, {"tab": "ranks", "rank": 1})
     page.evaluate("view.set({ tab: 'runs' })")
     rest(server)
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return results | {"peak": 1024 * int(status.partition("VmHWM:")[2].split()[0])}
+    return results | {"peak": peak_bytes(server)}
 
 
 def measure(root, names, steps):

@@ -18,6 +18,7 @@ from rankcast._encode.arrays import Array, as_array
 from rankcast._process import device
 from rankcast._stream import bundles
 from rankcast_core.protocol.parcel import ALIGNMENT, STORED, aligned
+from rankcast_core.spool import arena
 
 _SMALL_BYTES, _SMALL_ARENA_BYTES = 64 << 10, 8 << 20
 """Small records have a part to themselves, so that scalars keep flowing when pictures have filled theirs."""
@@ -50,18 +51,11 @@ class _Arena:
                 return None
             self._is_reserving = True
             try:
-                blocks, at, limit = self._blocks, self._start, self._end
+                blocks = self._blocks
                 while blocks and blocks[0].is_released and blocks[0].has_arrived():
                     blocks.popleft()
-                if blocks:
-                    oldest, after_newest = blocks[0].start, blocks[-1].end
-                    if after_newest <= oldest:
-                        at, limit = after_newest, oldest
-                    elif after_newest + size <= limit:
-                        at = after_newest
-                    else:
-                        limit = oldest
-                if at + size > limit:
+                used = (blocks[0].start, blocks[-1].end) if blocks else None
+                if (at := arena.place(size, self._start, self._end, used)) is None:
                     return None
                 self._content[at : at + ALIGNMENT] = bytes(ALIGNMENT)
                 blocks.append(block := Block(at, at + size, self._content[at:at]))

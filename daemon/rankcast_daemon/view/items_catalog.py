@@ -100,10 +100,7 @@ class Catalog:
     def _read_indexed(self, file: BinaryIO) -> None:
         """The index says where the lines are that are not scalars, so most of the events need not be read."""
         with contextlib.suppress(OSError, msgspec.DecodeError), open(self._run_dir / layout.INDEX, "rb") as stored:
-            for at, header in index.matching(stored, file):
-                body = os.pread(stored.fileno(), header.body_bytes, at + index.HEADER_BYTES)
-                if header.crc != header.checksum(body):
-                    break
+            for _, header, body in index.intact(stored, file):
                 for _, start, end in msgspec.msgpack.decode(body[: header.meta_bytes], type=index.Meta).gaps:
                     self._read(file, start, end)
                 self._offset = header.end

@@ -161,6 +161,15 @@ def matching(file: BinaryIO, events: BinaryIO) -> list[tuple[int, Header]]:
     return found
 
 
+def intact(file: BinaryIO, events: BinaryIO) -> Iterator[tuple[int, Header, bytes]]:
+    """Those of `matching`, each with its body, up to the first whose own checksum is wrong."""
+    for at, header in matching(file, events):
+        body = os.pread(file.fileno(), header.body_bytes, at + HEADER_BYTES)
+        if header.crc != header.checksum(body):
+            return
+        yield at, header, body
+
+
 def parsed(run_dir: Path, start: int, until: float = math.inf) -> Iterator[Chunk]:
     """Chunks for the events from `start` on, to about `until`. The last one may be small or empty."""
     chunk = Chunk(start)

@@ -19,7 +19,7 @@ from rankcast_core.io import removal
 from rankcast_core.io.atomic_write import replacing
 from rankcast_core.io.msgpack_io import packer
 from rankcast_core.protocol.records import Identity
-from rankcast_core.spool import ring_create
+from rankcast_core.spool import arena, ring_create
 from rankcast_core.spool.folders import Spool, check_room
 from rankcast_core.spool.ring_reader import ACKED, CLOSED, EVICTED, HEAD, VERSION, Ring, parcel_name
 from rankcast_core.timeouts import TIMEOUTS
@@ -181,17 +181,8 @@ class RingWriter(Ring):
                 blocks, acked = self._blocks, self.counters[ACKED]
                 while blocks and blocks[0][2] <= acked:
                     blocks.popleft()
-                # Going back to the start whenever the arena is empty keeps the copy's target in the CPU's cache.
-                at, limit = self._arena_at, self._arena_end
-                if blocks:
-                    oldest, after_newest = blocks[0][0], blocks[-1][1]
-                    if after_newest <= oldest:
-                        at, limit = after_newest, oldest
-                    elif after_newest + size <= limit:
-                        at = after_newest
-                    else:
-                        limit = oldest
-                if at + size > limit:
+                used = (blocks[0][0], blocks[-1][1]) if blocks else None
+                if (at := arena.place(size, self._arena_at, self._arena_end, used)) is None:
                     return None
                 block = [at, at + size + -size % 64, _UNPUBLISHED]
                 blocks.append(block)

@@ -6,7 +6,6 @@ import pytest
 
 import rankcast
 from tests.support.jobs import run_script
-from tests.support.released import released  # noqa: F401
 
 SAVE = """
 import pickle, rankcast

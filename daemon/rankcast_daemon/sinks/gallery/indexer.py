@@ -39,11 +39,7 @@ class Indexer:
         """Check, mend and complete the index. Until the events change, readers need not check them again."""
         with contextlib.suppress(FileNotFoundError), self._files() as (file, events):
             before = os.fstat(events.fileno())
-            good = []
-            for at, header in index.matching(file, events):
-                if header.crc != header.checksum(os.pread(file.fileno(), header.body_bytes, at + index.HEADER_BYTES)):
-                    break
-                good.append((at, header))
+            good = [(at, header) for at, header, _ in index.intact(file, events)]
             if good and (good[-1][1].end, good[-1][1].modified) == (before.st_size, index.stamp(before)):
                 return
             self._catch_up(file, events, good, before.st_size)

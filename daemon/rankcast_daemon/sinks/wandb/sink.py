@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from rankcast_core import limits
 from rankcast_core.errors import FormatError
 from rankcast_core.io import removal
 from rankcast_core.io.throttle import Throttle
 from rankcast_core.runfolder import alerts, layout
 from rankcast_core.runfolder.about import ABOUT, About
+from rankcast_core.runfolder.cuts import is_resume
 from rankcast_core.runfolder.events import Event
 from rankcast_core.runfolder.system import SYSTEM
 from rankcast_core.runfolder.tables import TABLE
@@ -106,7 +106,7 @@ class WandbSink(Sink):
                 is_disabled[event.launch] = self._is_disabled(event.launch)
             launch.seen += 1
             if event.kind == "launch":
-                launch.is_rewind = event.data.get("resume_step") not in (None, limits.STEP)
+                launch.is_rewind = is_resume(event)
             if alert := alerts.of_event(event):
                 self._alert(launch, alert)
             if event.kind == "config":

@@ -2,8 +2,6 @@
 
 const POLL_MS = 1000;
 const FAILURES_BEFORE_SAYING = 3;
-/** By kind of row: `(store, key, launch) => (row) => …`, for kinds that are kept outside `Store`. */
-const ROW_TAKERS = {};
 
 function loadScript(name) {
   return new Promise((resolve) => {
@@ -25,7 +23,6 @@ class RunStore extends Store {
   kept = new Map();
 
   taker(kind, key, launch) {
-    if (Object.hasOwn(ROW_TAKERS, kind)) return ROW_TAKERS[kind](this, key, launch);
     if (kind === "alert") return ([, , alert]) => this.alerts.set(`${launch}.${alert.id}`, alert);
     if (kind === "kept")
       return ([, step, batch]) => this.kept.set(`${launch} ${batch.url}`, { ...batch, key, step, launch });
